@@ -1,0 +1,67 @@
+"""The public Python names, which docs/api.md describes. Anything else in the package may change.
+
+A name is imported on first use, so TensorFlow loads only for the stages that need it.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from compiler_opt.corpus.extract import extract as extract
+    from compiler_opt.corpus.fetch import fetch as fetch
+    from compiler_opt.doctor import doctor as doctor
+    from compiler_opt.errors import CompilerOptError as CompilerOptError
+    from compiler_opt.export.check import check as check
+    from compiler_opt.export.export import export as export
+    from compiler_opt.export.inspect import inspect as inspect
+    from compiler_opt.export.plugin import plugin as plugin
+    from compiler_opt.features.vocab import vocab as vocab
+    from compiler_opt.hyperparameters import configured as configured
+    from compiler_opt.learn.shrink import shrink as shrink
+    from compiler_opt.learn.train import train as train
+    from compiler_opt.learn.tune import tune as tune
+    from compiler_opt.learn.warmstart import warmstart as warmstart
+    from compiler_opt.pipeline import demo as demo
+    from compiler_opt.pipeline import run as run
+    from compiler_opt.report.explain import explain as explain
+    from compiler_opt.report.html import report as report
+    from compiler_opt.rollout.evaluate import evaluate as evaluate
+    from compiler_opt.rollout.pool import Workers as Workers
+    from compiler_opt.rollout.trace import trace as trace
+
+_HOMES = {
+    "CompilerOptError": "errors",
+    "Workers": "rollout.pool",
+    "check": "export.check",
+    "configured": "hyperparameters",
+    "demo": "pipeline",
+    "doctor": "doctor",
+    "evaluate": "rollout.evaluate",
+    "explain": "report.explain",
+    "export": "export.export",
+    "extract": "corpus.extract",
+    "fetch": "corpus.fetch",
+    "inspect": "export.inspect",
+    "plugin": "export.plugin",
+    "report": "report.html",
+    "run": "pipeline",
+    "shrink": "learn.shrink",
+    "trace": "rollout.trace",
+    "train": "learn.train",
+    "tune": "learn.tune",
+    "vocab": "features.vocab",
+    "warmstart": "learn.warmstart",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"compiler_opt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,67 @@
+"""`compiler-opt check`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from compiler_opt.cli import options
+
+if TYPE_CHECKING:
+    from compiler_opt.export.findings import CheckResult
+
+EXAMPLE = "compiler-opt check inlining/policy-llvm --corpus corpus"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path", metavar="PATH", help="a policy, an export, any SavedModel, or a TFLite file"
+    )
+    add_corpus(parser)
+    options.add_common(parser)
+
+
+def add_corpus(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--corpus",
+        action="append",
+        metavar="CORPUS",
+        help="check on a few of its modules, besides the built-in samples",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.export.check import check
+
+    with showing_failure(arguments):
+        result = check(arguments.path, corpus=arguments.corpus, workers=options.workers(arguments))
+    options.emit(arguments, result, show)
+    return 0
+
+
+@contextlib.contextmanager
+def showing_failure(arguments: argparse.Namespace) -> Iterator[None]:
+    """Prints all the findings of a failed check, before its error."""
+    from compiler_opt.export.findings import CheckError
+
+    try:
+        yield
+    except CheckError as error:
+        options.emit(arguments, error.result, show)
+        raise
+
+
+def show(result: CheckResult) -> None:
+    from compiler_opt.report.text import printable
+
+    print(f"Checked {printable(result.model)} with {result.clang}:")
+    for finding in result.findings:
+        # The error that follows gives the details of a failure.
+        failed = finding.status == "failed"
+        detail = ", ".join(finding.features) if failed else finding.detail
+        status = finding.status.upper() if failed else finding.status
+        print(printable(f"  {status:8} {finding.topic:13} {detail}".rstrip()), flush=True)
+    for note in result.notes:
+        print(printable(f"Note: {note}"), flush=True)

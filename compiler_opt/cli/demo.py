@@ -1,0 +1,19 @@
+"""`compiler-opt demo`."""
+
+from __future__ import annotations
+
+import argparse
+
+from compiler_opt.cli.run import add_pipeline_arguments, finish, pipeline_options
+
+EXAMPLE = "compiler-opt demo --compiles 360 --out out/demo"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_pipeline_arguments(parser, "out/demo", 360)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.pipeline import demo
+
+    return finish(arguments, demo(arguments.out, **pipeline_options(arguments)))

@@ -1,0 +1,77 @@
+"""`compiler-opt evaluate`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from pathlib import Path
+
+from compiler_opt.cli import options
+from compiler_opt.errors import CompilerOptError
+
+EXAMPLE = "compiler-opt evaluate corpus --policy run/policy --policy pretrained --min-saving 2"
+BELOW_MINIMUM = 3  # 1 is an error, and 2 a bad command line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("corpora", nargs="+", metavar="CORPUS", help="the modules to compile and link")
+    add(
+        "--policy",
+        action="append",
+        required=True,
+        metavar="POLICY",
+        help="a folder or a shipped name; repeat it to compare several",
+    )
+    add(
+        "--min-saving",
+        type=_percentage,
+        metavar="PERCENT",
+        help=f"exit with status {BELOW_MINIMUM} if a policy's total saving is less",
+    )
+    add(
+        "--objective",
+        choices=("linked", "object"),
+        default="linked",
+        help="the bytes that --min-saving judges (default: linked)",
+    )
+    add("--csv", type=Path, metavar="FILE", help="also write the table here")
+    options.add_icf(parser)
+    options.add_common(parser, cluster=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.report.spreadsheet import write_csv
+    from compiler_opt.report.tables import show_evaluations
+    from compiler_opt.rollout.evaluate import evaluate
+
+    if arguments.csv and arguments.csv.is_dir():
+        raise CompilerOptError(f"{arguments.csv} is a folder", "give --csv the name of a file")
+    comparison = evaluate(
+        arguments.corpora, arguments.policy, icf=arguments.icf, workers=options.workers(arguments)
+    )
+    options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))
+    if arguments.csv:
+        write_csv(comparison.evaluations, arguments.csv)
+    status = 0
+    for name, evaluation in comparison.evaluations.items():
+        saving = evaluation.total.percent(arguments.objective)
+        if arguments.min_saving is not None and saving < arguments.min_saving:
+            status = BELOW_MINIMUM
+            print(
+                f"{name} saves {saving:.3f}% of {arguments.objective} bytes, "
+                f"less than --min-saving {arguments.min_saving:g}",
+                file=sys.stderr,
+            )
+    return status
+
+
+def _percentage(text: str) -> float:
+    try:
+        value = float(text.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not -math.inf < value <= 100:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage, such as 2.5")
+    return value

@@ -1,0 +1,39 @@
+"""`compiler-opt explain`."""
+
+from __future__ import annotations
+
+import argparse
+
+from compiler_opt.cli import options
+
+EXAMPLE = "compiler-opt explain corpus --policy run/policy --function Parser::advance"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("corpora", nargs="+", metavar="CORPUS", help="the modules to compile")
+    add("--policy", required=True, metavar="POLICY", help="a folder or a shipped name")
+    add("--function", metavar="NAME", help="show the calls in and to it (mangled or demangled)")
+    add(
+        "--top",
+        type=options.positive_int,
+        default=20,
+        metavar="N",
+        help="features in the table (default: 20; --json has all)",
+    )
+    options.add_common(parser, cluster=True)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.report.explain import explain
+    from compiler_opt.report.explain_tables import show_explanation
+
+    explanation = explain(
+        arguments.corpora,
+        arguments.policy,
+        function=arguments.function,
+        seed=arguments.seed,
+        workers=options.workers(arguments),
+    )
+    options.emit(arguments, explanation, lambda result: show_explanation(result, arguments.top))
+    return 0

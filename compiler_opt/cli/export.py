@@ -1,0 +1,48 @@
+"""`compiler-opt export`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from typing import TYPE_CHECKING
+
+from compiler_opt.cli import check, options
+
+if TYPE_CHECKING:
+    from compiler_opt.export.export import Export
+
+EXAMPLE = "compiler-opt export run/policy --out model"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", metavar="POLICY", help="a policy with LLVM's features only")
+    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
+    check.add_corpus(parser)
+    options.add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.export.export import export
+
+    workers = options.workers(arguments)
+    with check.showing_failure(arguments):
+        result = export(arguments.policy, arguments.out, corpus=arguments.corpus, workers=workers)
+    options.emit(arguments, result, show)
+    return 0
+
+
+def show(export: Export) -> None:
+    from compiler_opt.report.text import printable
+
+    check.show(export.check)
+    lines = (
+        f"\nWrote {export.path}.",
+        "Release mode: configure LLVM's build with",
+        *(f"  {shlex.quote(flag)}" for flag in export.cmake_flags),
+        "then compile with that clang and",
+        "  -Oz -mllvm -enable-ml-inliner=release",
+        "Development mode, in a clang built with TFLite:",
+        "  -Oz -mllvm -enable-ml-inliner=development -mllvm "
+        + shlex.quote(f"-ml-inliner-model-under-training={export.path}"),
+    )
+    print(printable("\n".join(lines)))

@@ -1,0 +1,78 @@
+"""`compiler-opt extract`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from compiler_opt.cli import options
+
+if TYPE_CHECKING:
+    from compiler_opt.corpus.extract import Extraction
+
+EXAMPLE = "compiler-opt extract build/compile_commands.json --exclude tests/ --out corpus"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "database", metavar="INPUT", help="compile_commands.json, its folder, or a folder of IR"
+    )
+    parser.add_argument("--out", required=True, metavar="CORPUS", help="the folder to write")
+    add_extraction_arguments(parser)
+    options.add_common(parser)
+
+
+def add_extraction_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "extraction", "A REGEX is searched in each unit's source path and object path."
+    )
+
+    def repeated(flag: str, metavar: str, text: str, **more: Any) -> None:
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=text, **more)
+
+    repeated("--include", "REGEX", "take only these units")
+    repeated("--exclude", "REGEX", "leave these units out")
+    repeated("--project", "NAME=REGEX", "these units link together (default: all)", type=_project)
+    group.add_argument("--opt-level", choices=("Oz", "Os"), help="in place of the build's level")
+    repeated("--flags", "FLAGS", "add to every command, as in --flags='-DA -Ib'", type=shlex.split)
+
+
+def _project(text: str) -> tuple[str, str]:
+    name, _, pattern = text.partition("=")
+    if not name or not pattern:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=REGEX")
+    return name, pattern
+
+
+def extraction_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of `extract`."""
+    projects: dict[str, str] = {}
+    for name, pattern in arguments.project:
+        projects[name] = f"{projects[name]}|{pattern}" if name in projects else pattern
+    return {
+        "include": arguments.include,
+        "exclude": arguments.exclude,
+        "projects": projects,
+        "opt_level": arguments.opt_level,
+        "flags": [flag for flags in arguments.flags for flag in flags],
+    }
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.corpus.extract import extract
+
+    result = extract(
+        arguments.database,
+        arguments.out,
+        workers=options.workers(arguments),
+        **extraction_options(arguments),
+    )
+    options.emit(arguments, result, show_extraction)
+    return 0
+
+
+def show_extraction(result: Extraction) -> None:
+    from compiler_opt.report.extraction import describe
+
+    print("\n".join(describe(result)))

@@ -1,0 +1,58 @@
+"""`compiler-opt fetch`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from typing import TYPE_CHECKING
+
+from compiler_opt.cli import options
+
+if TYPE_CHECKING:
+    from compiler_opt.corpus.extract import Extraction
+
+EXAMPLE = "compiler-opt fetch fasttext cmark --out corpus"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("names", nargs="+", metavar="NAME", help="a project, or a split: train test wide holdout")
+    add("--out", required=True, metavar="CORPUS", help="the folder to write")
+    add("--target", metavar="TRIPLE", help="compile for this target")
+    add("--lto", choices=("thin", "full"), help="compile for link-time optimisation")
+    add(
+        "--flags",
+        type=_words,
+        action="extend",
+        default=[],
+        help="more compiler flags, as in --flags='-Os -fno-rtti'",
+    )
+    options.add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.corpus.fetch import fetch
+
+    result = fetch(
+        arguments.names,
+        arguments.out,
+        target=arguments.target,
+        lto=arguments.lto,
+        flags=arguments.flags,
+        workers=options.workers(arguments),
+    )
+    options.emit(arguments, result, _show)
+    return 0
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r}: {error}") from None
+
+
+def _show(result: Extraction) -> None:
+    for name, modules in result.projects.items():
+        print(f"{name:16} {modules:5} modules")
+    print(f"Wrote {result.corpus}: {result.modules} modules.")

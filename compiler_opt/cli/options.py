@@ -1,0 +1,105 @@
+"""Flags and output that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import enum
+import json
+import math
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from compiler_opt.rollout.pool import Workers
+
+Result = TypeVar("Result")
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def positive_float(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
+    return value
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 1 << 31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2147483647")
+    return int(text)
+
+
+def add_common(parser: argparse.ArgumentParser, *, cluster: bool = False) -> None:
+    """The flags that every command takes, so that a script can pass one set to all."""
+    group = parser.add_argument_group("common options")
+    add = group.add_argument
+    add("--clang", metavar="PATH", help="the compiler (default: the best one on PATH)")
+    add("--jobs", type=positive_int, metavar="N", help="compiles at once (default: all cores)")
+    if cluster:
+        add("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster")
+    add(
+        "--timeout",
+        type=positive_float,
+        default=600.0,
+        metavar="SECONDS",
+        help="time limit of one compile (default: 600)",
+    )
+    add("--memory-limit", type=positive_int, metavar="MIB", help="memory cap of one compile")
+    add("--seed", type=_seed, default=0, metavar="N", help="makes a run repeatable (default: 0)")
+    add("--gin_files", action="append", default=[], metavar="FILE", help="hyperparameters")
+    add("--gin_bindings", action="append", default=[], metavar="NAME=VALUE", help="one of them")
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+def add_icf(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--icf",
+        choices=("none", "safe", "all"),
+        default="all",
+        help="your linker's identical code folding (default: all)",
+    )
+
+
+def workers(arguments: argparse.Namespace) -> Workers:
+    from compiler_opt.rollout.pool import Workers
+
+    return Workers(
+        clang=arguments.clang,
+        jobs=arguments.jobs,
+        scheduler=getattr(arguments, "scheduler", None),
+        timeout=arguments.timeout,
+        memory_limit=arguments.memory_limit,
+    )
+
+
+def emit(arguments: argparse.Namespace, result: Result, show: Callable[[Result], None]) -> None:
+    """Prints a result: as JSON with --json, else with `show`."""
+    if arguments.json:
+        print(json.dumps(result, default=_plain, indent=1))
+    else:
+        show(result)
+
+
+def _plain(value: Any) -> Any:
+    """A dataclass as its fields and public properties."""
+    if dataclasses.is_dataclass(value):
+        derived = [n for n, v in vars(type(value)).items() if isinstance(v, property)]
+        names = [field.name for field in dataclasses.fields(value)] + derived
+        return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    return value.tolist()  # a NumPy array or number

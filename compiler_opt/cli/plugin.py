@@ -1,0 +1,37 @@
+"""`compiler-opt plugin`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from typing import TYPE_CHECKING
+
+from compiler_opt.cli import options
+
+if TYPE_CHECKING:
+    from compiler_opt.export.plugin import Plugin
+
+EXAMPLE = "compiler-opt plugin pretrained --out policy.so"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", metavar="POLICY", help="a policy folder, or `pretrained`")
+    parser.add_argument(
+        "--out", required=True, metavar="FILE", help="the plugin; a CMake module goes beside it"
+    )
+    options.add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.export.plugin import plugin
+
+    result = plugin(arguments.policy, arguments.out, workers=options.workers(arguments))
+    options.emit(arguments, result, show)
+    return 0
+
+
+def show(plugin: Plugin) -> None:
+    print(f"Wrote {plugin.path}, for clang {plugin.llvm_major}.")
+    print(f"  without LTO, compile with:  -Oz {shlex.quote(plugin.compile_flag)}")
+    print(f"  with LTO, link with:        -fuse-ld=lld {shlex.quote(plugin.lto_link_flag)}")
+    print(f'  either way, in CMake:       include("{plugin.cmake_module}")')

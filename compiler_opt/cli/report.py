@@ -1,0 +1,23 @@
+"""`compiler-opt report`."""
+
+from __future__ import annotations
+
+import argparse
+
+from compiler_opt.cli import options
+
+EXAMPLE = "compiler-opt report run --out report.html"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the --out folder of `train`, `run` or `demo`")
+    parser.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
+    options.add_common(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.report.html import report
+
+    path = report(arguments.run, out=arguments.out, workers=options.workers(arguments))
+    options.emit(arguments, {"report": path}, lambda _: print(f"Wrote {path}"))
+    return 0

@@ -1,0 +1,98 @@
+"""`compiler-opt train`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from compiler_opt.cli import options
+from compiler_opt.errors import CompilerOptError
+
+if TYPE_CHECKING:
+    from compiler_opt.learn.result import TrainResult
+
+EXAMPLE = "compiler-opt train corpus --features extended --compiles 2000 --out run"
+
+
+def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int = 2000) -> None:
+    """The flags of every command that searches with clang in the loop."""
+    parser.add_argument(
+        "--compiles",
+        type=options.positive_int,
+        default=compiles,
+        metavar="N",
+        help=f"stop after this many modules went through clang (default: {compiles})",
+    )
+    parser.add_argument("--minutes", type=options.positive_float, metavar="M", help="or this long")
+    parser.add_argument(
+        "--objective",
+        choices=("linked", "object"),
+        default="linked",
+        help="the bytes to save: of the binary (default), or of the object files",
+    )
+    options.add_icf(parser)
+    options.add_common(parser, cluster=True)
+
+
+def budget_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("compiles", "minutes", "objective", "icf", "seed", "gin_files", "gin_bindings")
+    return {"workers": options.workers(arguments), **{n: getattr(arguments, n) for n in names}}
+
+
+def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None) -> None:
+    add = parser.add_argument
+    add(
+        "--algorithm",
+        choices=("counterfactual", "ppo"),
+        default="counterfactual",
+        help="the learner (default: counterfactual)",
+    )
+    add(
+        "--features",
+        choices=("llvm", "extended"),
+        default=features,
+        help="llvm works in release mode too; extended saves more, in the plugin only "
+        f"(default: {features or 'those of --from, else llvm'})",
+    )
+    add("--from", dest="start", metavar="POLICY", help="start from this policy")
+    add(
+        "--validate",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="CORPUS",
+        help="choose the best checkpoint on these other projects",
+    )
+
+
+def learning_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = ("algorithm", "features", "start", "validate")
+    return budget_options(arguments) | {name: getattr(arguments, name) for name in names}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("corpora", nargs="+", metavar="CORPUS")
+    parser.add_argument("--out", required=True, metavar="RUN", help="a folder; reuse it to resume")
+    add_learning_arguments(parser, None)
+    parser.add_argument("--vocab", metavar="DIR", help="vocabularies (default: from the corpus)")
+    add_budget_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.learn.train import train
+    from compiler_opt.report.training import show_training
+
+    result = train(
+        arguments.corpora, arguments.out, vocab=arguments.vocab, **learning_options(arguments)
+    )
+    options.emit(arguments, result, lambda _: show_training(result, arguments.out))
+    require_finite(result, arguments.out)
+    return 0
+
+
+def require_finite(result: TrainResult, out: str) -> None:
+    if result.stopped == "non-finite loss":
+        raise CompilerOptError(
+            f"training stopped, as its loss is not finite; {out}/policy is the last good policy",
+            "lower Optimiser.learning_rate, or set Clipping.global_norm, with --gin_bindings",
+        )

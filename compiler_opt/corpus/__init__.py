@@ -1,0 +1,1 @@
+"""The corpus format, extraction from builds, and the pinned public projects."""

@@ -1,0 +1,95 @@
+"""The pinned public projects (catalogue.json), and the command that compiles each source."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from compiler_opt import files
+from compiler_opt.corpus.download import Archive, source_folder
+from compiler_opt.errors import CompilerOptError
+
+CATALOGUE = Path(__file__).with_name("catalogue.json")
+SPLITS = {
+    "train": ("train",),
+    "test": ("test",),
+    "wide": ("train", "wide"),
+    "holdout": ("holdout",),
+}
+
+
+@dataclass(frozen=True)
+class PublicProject:
+    name: str
+    split: str
+    licence: str
+    archive: Archive
+    sources: tuple[str, ...]  # globs
+    exclude: str  # a regular expression, searched for in each source's path
+    target: str | None  # None for this machine
+    flags: tuple[str, ...]
+
+    @property
+    def folder(self) -> Path:
+        """The unpacked sources, downloaded on first use. Commands run here."""
+        return source_folder(self.archive)
+
+    def commands(
+        self,
+        *,
+        target: str | None = None,
+        lto: Literal["thin", "full"] | None = None,
+        flags: Sequence[str] = (),
+    ) -> dict[str, tuple[str, ...]]:
+        """By source, in link order: clang's arguments, which lack only `-o OBJECT`."""
+        root = self.folder
+        found = {str(path.relative_to(root)) for glob in self.sources for path in root.glob(glob)}
+        target = target or self.target
+        shared = (
+            *self.flags,
+            *([f"--target={target}"] if target else []),
+            *([f"-flto={lto}"] if lto else []),
+            *flags,
+        )
+        return {
+            source: (*([] if source.endswith(".c") else ["-std=c++17"]), *shared, "-c", source)
+            for source in sorted(found)
+            if not re.search(self.exclude, source)
+        }
+
+
+def public_projects(names: Sequence[str]) -> list[PublicProject]:
+    """The projects that these names of projects and splits stand for, each once."""
+    known = _load(CATALOGUE)
+    fix = f"name a split ({', '.join(SPLITS)}) or a project ({', '.join(p.name for p in known)})"
+    chosen: dict[str, PublicProject] = {}
+    for name in names:
+        matches = {p.name: p for p in known if p.name == name or p.split in SPLITS.get(name, ())}
+        if not matches:
+            raise CompilerOptError(f"there is no pinned project or split {name!r}", fix)
+        chosen |= matches
+    if not chosen:
+        raise CompilerOptError("no project was named", fix)
+    return list(chosen.values())
+
+
+@functools.cache
+def _load(path: Path) -> tuple[PublicProject, ...]:
+    catalogue = files.read_json(path, "install compiler-opt again")
+    return tuple(
+        PublicProject(
+            name=entry["name"],
+            split=entry["split"],
+            licence=entry["licence"],
+            archive=Archive(entry["pypi"], entry["archive"], entry["sha256"]),
+            sources=tuple(entry["sources"]),
+            exclude=entry.get("exclude", "^$"),
+            target=entry.get("target"),
+            flags=(*catalogue["flags"], *entry["flags"]),
+        )
+        for entry in catalogue["projects"]
+    )

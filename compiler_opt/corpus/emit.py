@@ -1,0 +1,149 @@
+"""Runs one unit's own command, so that it gives IR and writes nothing into the build."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt.corpus.units import Unit, implied_flags
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain.bitcode import require_elf
+from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.module import Lto
+
+# The driver acts on these itself, or splits the compile into several jobs for them.
+_DRIVER_EFFECTS = cc1.Flags(
+    *("-MJ ", "-MJ*", "-gen-cdb-fragment-path ", "-fproc-stat-report*", "-gen-reproducer*"),
+    *("-save-temps*", "--save-temps*", "-no-integrated-cpp", "-fembed-bitcode*", "-S"),
+    *("-fno-integrated-as", "-no-integrated-as", "-fmodule-output*", "-Werror*"),
+)
+_OUTPUT = cc1.Flags("-o ")
+
+
+class UnitError(CompilerOptError):
+    """This unit cannot be compiled. Others may."""
+
+
+@dataclass(frozen=True)
+class Emitted:
+    arguments: tuple[str, ...]  # of -cc1, for the IR
+    lto: Lto
+    dropped: tuple[str, ...]  # flags that clang does not know
+
+    @property
+    def triple(self) -> str:
+        return cc1.values(self.arguments, "-triple")[-1]
+
+
+@dataclass(frozen=True)
+class FrontEnd:
+    llvm: Llvm
+    limits: process.Limits
+    headers: Mapping[str, str]  # by precompiled file
+
+    def emit(self, unit: Unit, out: Path) -> tuple[Emitted, list[str]]:
+        """Writes the unit's IR. Also gives every file that was read."""
+        job, dropped = self._job(unit)
+        mode = next((flag for flag in reversed(job) if re.fullmatch("-flto(=.*)?", flag)), None)
+        lto: Lto = None if mode is None else "thin" if mode == "-flto=thin" else "full"
+        # With LTO the compile-time optimiser stays the heuristic's, so it runs here, once.
+        action = [] if lto else ["-disable-llvm-passes", "-emit-llvm-uselists"]
+        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+            rule = Path(scratch, "rule")
+            record = ["-dependency-file", str(rule), "-MT", "x", "-sys-header-deps"]
+            self._run(unit, [*job, "-emit-llvm-bc", *action, *record, "-o", str(out)], scratch)
+            read = _prerequisites(os.fsdecode(rule.read_bytes())) if rule.exists() else []
+        read += [unit.source, *cc1.files_read(job), *cc1.values(job, "-include-pch")]
+        arguments = cc1.relocate(
+            cc1.for_ir(job), lambda path: None if lto else os.path.join(unit.directory, path)
+        )
+        if lto:  # the driver does not hand these on to the linker
+            arguments = tuple(cc1.Flags("-mllvm ").removed_from(arguments))
+        paths = sorted({os.path.join(unit.directory, path) for path in read})
+        return Emitted(arguments, lto, dropped), paths
+
+    def own_size(self, unit: Unit) -> int:
+        """The bytes that the unit's command gives, from source to object in one step."""
+        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+            out = Path(scratch, "unit.o")
+            self._run(unit, [*self._job(unit)[0], "-emit-obj", "-o", str(out)], scratch)
+            return Elf(out.read_bytes()).text_bytes()
+
+    def _run(self, unit: Unit, job: Sequence[str], scratch: str) -> None:
+        command = [str(self.llvm.clang), *job, f"-fmodules-cache-path={scratch}"]
+        done = process.run(command, self.limits, cwd=unit.directory)
+        if done.status == 0:
+            return
+        for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            if os.strerror(code) in done.stderr:
+                raise OSError(code, os.strerror(code), job[-1])
+        raise UnitError(cc1.Rejected(done).message)
+
+    def _job(self, unit: Unit) -> tuple[list[str], tuple[str, ...]]:
+        """The unit's -cc1 job without its outputs, and the flags that had to go."""
+        if not unit.directory.is_dir():
+            raise UnitError(f"its folder {unit.directory} does not exist (was the build moved?)")
+        arguments, dropped = _driver_arguments(unit), set()
+        while True:
+            try:
+                jobs = cc1.from_driver(self.llvm, arguments, self.limits, unit.directory)
+                break
+            except cc1.Rejected as error:
+                unknown = error.unknown.intersection(arguments)
+                if not unknown:
+                    raise UnitError(error.message) from None
+                dropped |= unknown
+                arguments = [argument for argument in arguments if argument not in unknown]
+        if len(jobs) > 1:
+            name = os.path.basename(unit.source)
+            jobs = [job for job in jobs if os.path.basename(job[-1]) == name]
+        if len(jobs) != 1:
+            raise UnitError(f"it takes {len(jobs)} runs of the compiler, not one")
+        require_elf(cc1.values(jobs[0], "-triple")[-1], unit.source_path)
+        # Much that GCC warns of is an error in clang.
+        job = [*cc1.without_outputs(jobs[0]), "-Wno-everything"]
+        return self._headers_as_text(unit, job), tuple(sorted(dropped))
+
+    def _headers_as_text(self, unit: Unit, job: list[str]) -> list[str]:
+        """Precompiled headers may be unbuilt, stale or another compiler's. Reads their source."""
+        job = list(job)
+        folders = ["", *cc1.values(job, "-I"), *(w[2:] for w in job if w.startswith("-I"))]
+        for at, flag in reversed(list(enumerate(job[:-1]))):
+            if flag == "-include-pch":
+                path = os.path.normpath(unit.directory / job[at + 1])
+                stem = os.path.splitext(path)[0]
+                header = stem if os.path.isfile(stem) else self.headers.get(path)
+                included = {
+                    os.path.normpath(unit.directory / h) for h in cc1.values(job, "-include")
+                }
+                if header:
+                    job[at : at + 2] = [] if header in included else ["-include", header]
+            elif flag == "-include" and not os.path.exists(unit.directory / job[at + 1]):
+                # GCC finds NAME.gch on the include path, where NAME itself need not be.
+                for folder in folders:
+                    path = os.path.normpath(unit.directory / folder / f"{job[at + 1]}.gch")
+                    job[at + 1] = self.headers.get(path, job[at + 1])
+        return job
+
+
+def _driver_arguments(unit: Unit) -> list[str]:
+    """The output's name stays, because --coverage puts it into the code."""
+    arguments = _DRIVER_EFFECTS.removed_from(unit.arguments[1:])
+    if "-c" not in arguments:
+        arguments = [*_OUTPUT.removed_from(arguments), "-c"]
+    # GCC's -flto=8 is a number of jobs. As plain C++, a module interface takes one job, not two.
+    arguments = [re.sub(r"^(-flto)=\d+$|^((?:-x)?c\+\+)-module$", r"\1\2", a) for a in arguments]
+    language = ["-xc++"] if unit.source.endswith((".cppm", ".ccm", ".cxxm")) else []
+    return [*implied_flags(unit.arguments[0]), *language, *arguments]
+
+
+def _prerequisites(rule: str) -> list[str]:
+    words = re.findall(r"(?:\\[ #]|\S)+", rule.replace("\\\n", " "))[1:]
+    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words]

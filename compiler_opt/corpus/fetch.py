@@ -1,0 +1,39 @@
+"""Makes a corpus from the pinned public projects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from compiler_opt import files
+from compiler_opt.corpus.catalogue import public_projects
+from compiler_opt.corpus.extract import Extraction, Unit, extract_units
+from compiler_opt.corpus.format import DESCRIPTION
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.rollout.pool import Workers
+from compiler_opt.toolchain.llvm import find_llvm
+
+
+def fetch(
+    names: Sequence[str] | str,
+    out: files.StrPath,
+    *,
+    target: str | None = None,
+    lto: Literal["thin", "full"] | None = None,
+    flags: Sequence[str] = (),
+    workers: Workers = Workers(),
+) -> Extraction:
+    """Writes the corpus of these projects and splits. `flags` follow each project's own."""
+    projects = public_projects([names] if isinstance(names, str) else names)
+    if lto not in (None, "thin", "full"):
+        raise CompilerOptError(f"there is no LTO mode {lto!r}", "give thin or full")
+    # What can fail at once does so before any download.
+    clang = str(find_llvm(workers.clang).clang)
+    files.require_replaceable(Path(out), DESCRIPTION)
+    units = []
+    for project in projects:
+        folder = project.folder
+        for source, arguments in project.commands(target=target, lto=lto, flags=flags).items():
+            units.append(Unit(folder, (clang, *arguments), project.name, source))
+    return extract_units(units, out, workers=workers)

@@ -1,0 +1,150 @@
+"""A corpus on disk: ml-compiler-opt's format plus which modules link together, or bare IR."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt import files, progress
+from compiler_opt.corpus import database
+from compiler_opt.corpus.commands import Commands
+from compiler_opt.corpus.description import (
+    DESCRIPTION,
+    Description,
+    member,
+    read_description,
+    unused_name,
+)
+from compiler_opt.corpus.lto import add_summary
+from compiler_opt.corpus.parallel import run_each
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain.bitcode import identify, require_elf
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.module import Module
+
+__all__ = ["DESCRIPTION", "Project", "is_corpus", "load_projects"]
+
+
+@dataclass(frozen=True)
+class Project:
+    """Modules that link together, in link order."""
+
+    name: str
+    modules: tuple[Module, ...]
+
+
+def is_corpus(path: files.StrPath) -> bool:
+    """True for a folder with a description, and for one with IR that is no build folder."""
+    folder = Path(path)
+    if (folder / DESCRIPTION).exists():
+        return True
+    if not folder.is_dir() or any((folder / f / database.NAME).exists() for f in ("", "build")):
+        return False
+    return any(_bare_files(folder))
+
+
+def load_projects(corpora: Sequence[files.StrPath], llvm: Llvm) -> list[Project]:
+    """The projects of these corpora, each under a name of its own."""
+    if isinstance(corpora, str | os.PathLike):
+        corpora = [corpora]
+    if not corpora:
+        raise CompilerOptError("no corpus was given", "make one with compiler-opt extract")
+    projects: dict[str, Project] = {}
+    earlier: set[str] = set()
+    for folder in dict.fromkeys(_folder(Path(corpus)) for corpus in corpora):
+        for project in _load(folder, llvm):
+            name, modules = unused_name(project.name, projects), project.modules
+            if any(module.name in earlier for module in modules):
+                modules = tuple(dataclasses.replace(m, name=f"{name}:{m.name}") for m in modules)
+            projects[name] = Project(name, modules)
+        earlier = {module.name for project in projects.values() for module in project.modules}
+    return list(projects.values())
+
+
+def _folder(path: Path) -> Path:
+    if path.name == DESCRIPTION:
+        path = path.parent
+    if is_corpus(path):
+        return path.resolve()
+    if not path.exists():
+        raise CompilerOptError(
+            f"the corpus {path} does not exist", "make one with compiler-opt extract or fetch"
+        )
+    if path.is_file() and path.suffix != ".json":
+        identify(path)
+        raise CompilerOptError(f"{path} is one module, not a corpus", "give the folder it is in")
+    build = path if path.is_file() or (path / database.NAME).exists() else database.NAME
+    raise CompilerOptError(
+        f"{path} is not a corpus, which is a folder with {DESCRIPTION} or with .bc or .ll files",
+        f"compiler-opt extract {build} --out CORPUS",
+    )
+
+
+def _bare_files(folder: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            twin = name.endswith(".ll") and f"{name[:-3]}.bc" in names
+            if name.endswith((".bc", ".ll")) and not (twin or name.endswith(".thinlto.bc")):
+                yield os.path.relpath(os.path.join(parent, name), folder)
+
+
+def _load(folder: Path, llvm: Llvm) -> Iterator[Project]:
+    if (folder / DESCRIPTION).exists():
+        description, suffixes = read_description(folder), {}
+    else:
+        suffixes = dict(os.path.splitext(name) for name in _bare_files(folder))
+        description = Description({folder.name: list(suffixes)}, override=())
+    commands = Commands(llvm, folder, description.override)
+    for project, names in description.projects.items():
+        modules = []
+        for name in names:
+            bitcode = member(folder, name, suffixes.get(name, ".bc"))
+            arguments = commands.of(name, _checked_triple(bitcode, llvm))
+            modules.append(Module(name, bitcode, arguments, lto=description.lto.get(name)))
+        if description.foreign_thinlto:
+            modules = _with_summaries(modules, llvm)
+        yield Project(project, tuple(modules))
+
+
+def _checked_triple(bitcode: Path, llvm: Llvm) -> str | None:
+    identity = identify(bitcode)
+    require_elf(identity.triple or "", str(bitcode))
+    if identity.major and identity.major > llvm.major:
+        read = ["-cc1", "-emit-llvm-only", "-disable-llvm-passes", "-w", "-x", "ir", str(bitcode)]
+        done = process.run([str(llvm.clang), *read])
+        if done.status != 0:
+            raise CompilerOptError(
+                f"{bitcode} was written by LLVM {identity.major}, which is newer than this clang "
+                f"{llvm.major}:\n{cc1.Rejected(done).message}",
+                f"use --clang clang-{identity.major}, or extract with clang {llvm.major}",
+            )
+    return identity.triple
+
+
+def _with_summaries(modules: Sequence[Module], llvm: Llvm) -> list[Module]:
+    """With copies in the cache that lld can compile. The corpus is left as it is."""
+
+    def prepare(module: Module) -> Module:
+        with module.bitcode.open("rb") as file:
+            key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        copy = files.cache_folder() / "thinlto" / f"llvm{llvm.major}-{key}.bc"
+        if not copy.exists():
+            with files.new_file(copy) as partial:
+                add_summary(llvm, module.bitcode, partial)
+        return dataclasses.replace(module, bitcode=copy)
+
+    prepared: list[Module] = []
+    with progress.stage("preparing ThinLTO modules", len(modules)) as stage:
+
+        def take(_: Module, module: Module) -> None:
+            prepared.append(module)
+            stage.advance()
+
+        run_each(prepare, modules, len(os.sched_getaffinity(0)), take)
+    return prepared

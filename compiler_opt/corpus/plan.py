@@ -1,0 +1,177 @@
+"""Decides which entries of a database become modules, and which of those link together."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt.corpus.database import read_entries
+from compiler_opt.corpus.units import PRECOMPILED_HEADER, Unit, UnitReader, reason_to_skip
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain.llvm import Llvm, find_llvm
+
+SIZE_LEVELS = ("Oz", "Os")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A unit that is not in the corpus, because it could not be compiled."""
+
+    source: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    units: Sequence[Unit]
+    skipped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by reason
+    failed: Sequence[Failure] = ()
+    headers: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by precompiled file
+
+
+def plan(
+    database: Path,
+    *,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    projects: Mapping[str, str] | None = None,
+    opt_level: str | None = None,
+    flags: Sequence[str] = (),
+) -> Plan:
+    """Runs no compiler. See `extract` for the arguments."""
+    if opt_level not in (None, *SIZE_LEVELS):
+        raise CompilerOptError(f"{opt_level!r} is not a level for size", "use --opt-level Oz")
+    wanted = [_pattern("--include", text) for text in include]
+    unwanted = [_pattern("--exclude", text) for text in exclude]
+    groups = {name: _pattern("--project", text) for name, text in (projects or {}).items()}
+    added = (*flags, f"-{opt_level}") if opt_level else tuple(flags)
+
+    skipped: collections.Counter[str] = collections.Counter()
+    candidates, headers = _read(database, skipped)
+    root = common_folder([str(database), *(unit.source_path for unit, _ in candidates)])
+    default = _default_project(database, root, groups)
+    units, failed = [], []
+    levels: collections.Counter[str] = collections.Counter()
+    unmatched = {*wanted, *groups.values()}
+    for unit, fault in candidates:
+        matches = _matching([*wanted, *unwanted, *groups.values()], unit, root)
+        unmatched -= matches
+        if matches.intersection(unwanted) or (wanted and matches.isdisjoint(wanted)):
+            skipped["excluded"] += 1
+        elif fault:
+            failed.append(Failure(unit.source_path, fault))
+        elif (level := cc1.opt_level(unit.arguments + added)) not in SIZE_LEVELS:
+            skipped["not optimised for size"] += 1
+            levels[level] += 1
+        else:
+            names = [name for name, pattern in groups.items() if pattern in matches] or [default]
+            units += [Unit(unit.directory, unit.arguments + added, n, unit.source) for n in names]
+    if unmatched and candidates:
+        examples = " and ".join(_labels(candidates[0][0], root))
+        raise CompilerOptError(
+            f"nothing in {database} matches '{min(pattern.pattern for pattern in unmatched)}'",
+            f"patterns are searched in paths such as {examples}",
+        )
+    if not units and not failed:
+        raise _nothing_to_do(database, skipped, levels)
+    return Plan(units, dict(skipped), failed, headers)
+
+
+def _read(
+    database: Path, skipped: collections.Counter[str]
+) -> tuple[list[tuple[Unit, str | None]], dict[str, str]]:
+    """Each distinct compile, with its fault if it has one; and the precompiled headers."""
+    reader, headers = UnitReader(), {}
+    compiles: dict[Unit, str | None] = {}
+    for entry in read_entries(database):
+        try:
+            unit = reader.read(entry)
+        except CompilerOptError as error:
+            compiles[Unit(Path(entry.directory), tuple(entry.words), "", entry.file)] = (
+                error.message
+            )
+            continue
+        reason = "repeated entry" if unit in compiles else reason_to_skip(unit)
+        if reason is None:
+            compiles[unit] = None
+            continue
+        skipped[reason] += 1
+        if reason == PRECOMPILED_HEADER and unit.output_path:
+            headers[unit.output_path] = unit.source_path
+    return list(compiles.items()), headers
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """The deepest folder that holds all these files, ending with a slash."""
+    return os.path.join(os.path.commonpath(list({os.path.dirname(path) for path in paths})), "")
+
+
+def _default_project(database: Path, root: str, taken: Mapping[str, object]) -> str:
+    name = "other" if taken else Path(root).name or database.parent.name or "build"
+    while name in taken:
+        name += "_"
+    return name.lstrip(".") or "build"
+
+
+def _pattern(flag: str, text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise CompilerOptError(
+            f"{flag} '{text}' is not a regular expression: {error}",
+            "write .* for any text, as in 'tests/.*' or '_test\\.cc$'",
+        ) from None
+
+
+def _labels(unit: Unit, root: str) -> list[str]:
+    return [path.removeprefix(root) for path in (unit.source_path, unit.output_path) if path]
+
+
+def _matching(patterns: Sequence[re.Pattern[str]], unit: Unit, root: str) -> set[re.Pattern[str]]:
+    """The folders above the project are left out, or `test` would match all of /home/tester."""
+    if not patterns:
+        return set()
+    labels = _labels(unit, root)
+    labels += [f"/{label}" for label in labels]
+    return {
+        pattern
+        for pattern in patterns
+        for label in labels
+        if pattern.search(root + label if pattern.pattern.startswith(root) else label)
+    }
+
+
+def _nothing_to_do(
+    database: Path, skipped: Mapping[str, int], levels: collections.Counter[str]
+) -> CompilerOptError:
+    if levels:
+        found = ", ".join(f"{count} at -{level}" for level, count in levels.most_common())
+        return CompilerOptError(
+            f"no unit of {database} is optimised for size ({found})\n"
+            "A policy decides only in code compiled with -Oz or -Os.",
+            "add --opt-level Oz, and build with -Oz when you use the policy",
+        )
+    reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.items())
+    return CompilerOptError(
+        f"{database} leaves no C or C++ unit to extract ({reasons})",
+        "loosen --include and --exclude" if "excluded" in skipped else "give a C or C++ build",
+    )
+
+
+def own_compiler(units: Sequence[Unit]) -> tuple[str, Llvm | None]:
+    """The compiler that most of the build uses, and its LLVM if it is a clang that will do."""
+    name = collections.Counter(unit.arguments[0] for unit in units).most_common(1)[0][0]
+    directory = next(unit.directory for unit in units if unit.arguments[0] == name)
+    path = shutil.which(directory / name if "/" in name else name)
+    try:
+        # The plain driver: the build's name for it may be a wrapper, or imply a mode.
+        return name, find_llvm(find_llvm(path).folder / "clang") if path else None
+    except CompilerOptError:
+        return name, None

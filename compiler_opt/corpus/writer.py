@@ -1,0 +1,121 @@
+"""Lays extracted units out as a corpus."""
+
+from __future__ import annotations
+
+import collections
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compiler_opt import progress
+from compiler_opt.corpus import lto
+from compiler_opt.corpus.description import Description, unused_name, write_description
+from compiler_opt.corpus.emit import Emitted
+from compiler_opt.corpus.parallel import run_each
+from compiler_opt.corpus.plan import common_folder
+from compiler_opt.corpus.store import STAMPS, Store, digest, link_or_copy
+from compiler_opt.corpus.units import Unit
+from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain.bitcode import identify
+from compiler_opt.toolchain.module import Lto
+
+_PROFILES = ".profiles"
+_MERGED = "lto"
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """A module, and what its size can be checked against."""
+
+    name: str
+    arguments: tuple[str, ...]
+    lto: Lto
+    origin: Unit | int  # the unit, or the size that the LTO link gave it
+
+
+@dataclass
+class Writer:
+    store: Store
+    folder: Path
+    jobs: int
+    projects: dict[str, list[Written]] = field(default_factory=dict)
+    linked_as: dict[str, str] = field(default_factory=dict)  # by LTO project
+    _names: set[str] = field(default_factory=set)
+    _carried: dict[str, str] = field(default_factory=dict)
+
+    def write(self, units: Sequence[Unit], emitted: Mapping[Unit, Emitted]) -> None:
+        (self.folder / STAMPS).mkdir()
+        groups: dict[tuple[str, str], list[Unit]] = collections.defaultdict(list)
+        for unit in units:
+            groups[unit.project, emitted[unit].triple.partition("-")[0]].append(unit)
+        targets = collections.Counter(project for project, _ in groups)
+        for (project, processor), members in groups.items():
+            # Firmware and its host tools share a database, but never a link.
+            name = project if targets[project] == 1 else f"{project}-{processor}"
+            self._project(unused_name(name, self.projects), members, emitted)
+        modules = [module for group in self.projects.values() for module in group]
+        names = {project: [m.name for m in group] for project, group in self.projects.items()}
+        kinds: dict[str, Lto] = {module.name: module.lto for module in modules if module.lto}
+        write_description(self.folder, Description(names, kinds))
+
+    def _project(self, project: str, units: list[Unit], emitted: Mapping[Unit, Emitted]) -> None:
+        root = common_folder(unit.source_path for unit in units)
+        names = [self._name(project, unit.source_path.removeprefix(root)) for unit in units]
+        modules: dict[int, Written] = {}
+        for at, (name, unit) in enumerate(zip(names, units, strict=True)):
+            self.store.publish(unit, self.folder, None if emitted[unit].lto else f"{name}.bc")
+            if not emitted[unit].lto:
+                modules[at] = Written(name, emitted[unit].arguments, None, unit)
+        if len(modules) < len(units):
+            inputs = [(self.store.bitcode(unit), emitted[unit]) for unit in units]
+            modules |= self._link(project, names, inputs)
+        for module in modules.values():
+            identify(self.folder / f"{module.name}.bc")
+            command = "\0".join(cc1.relocate(module.arguments, self._carry))
+            (self.folder / f"{module.name}.cmd").write_bytes(os.fsencode(command))
+        if modules:
+            self.projects[project] = [modules[at] for at in sorted(modules)]
+
+    def _link(
+        self, project: str, names: Sequence[str], inputs: Sequence[tuple[Path, Emitted]]
+    ) -> dict[int, Written]:
+        llvm, modules = self.store.front_end.llvm, {}
+        first = next(emitted for _, emitted in inputs if emitted.lto)
+
+        def place(made: lto.LinkTimeModule) -> Written:
+            if made.unit is None or made.index is None:
+                name = self._name(project, _MERGED)
+                link_or_copy(made.bitcode, self.folder / f"{name}.bc")
+                return Written(name, first.arguments, "full", made.size)
+            name = names[made.unit]
+            link_or_copy(made.index, self.folder / f"{name}.thinlto.bc")
+            lto.add_summary(llvm, made.bitcode, self.folder / f"{name}.bc")
+            return Written(name, first.arguments, "thin", made.size)
+
+        def take(made: lto.LinkTimeModule, module: Written) -> None:
+            modules[-1 if made.unit is None else made.unit] = module
+
+        with (
+            progress.stage(f"linking {project} with LTO"),
+            tempfile.TemporaryDirectory(dir=self.store.work) as scratch,
+        ):
+            kind, made = lto.link_time_modules(llvm, project, inputs, Path(scratch), self.jobs)
+            self.linked_as[project] = kind
+            run_each(place, made, self.jobs, take)
+        return modules
+
+    def _name(self, project: str, path: str) -> str:
+        name = unused_name(f"{project}/{path}", self._names)
+        self._names.add(name)
+        return name
+
+    def _carry(self, path: str) -> str:
+        """Copies a profile into the corpus, and gives its path from there."""
+        if path not in self._carried:
+            self._carried[path] = f"{_PROFILES}/{digest(Path(path))[:32]}"
+            (self.folder / _PROFILES).mkdir(exist_ok=True)
+            shutil.copyfile(path, self.folder / self._carried[path])
+        return self._carried[path]

@@ -1,0 +1,1 @@
+"""SavedModel, TFLite, AOT and the plugin, and the checks on them."""

@@ -1,0 +1,141 @@
+"""Reading what users write, and writing so that a crash loses nothing."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import ctypes
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from compiler_opt.errors import CompilerOptError
+
+StrPath = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 256 << 20
+_PARTIAL = ".partial-"
+
+
+def cache_folder() -> Path:
+    """Where downloads and built plugins are kept."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compiler-opt"
+
+
+def read_text(path: Path, fix: str | None = None) -> str:
+    """A text file however an editor saved it: UTF-8 or UTF-16, any line ending."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise CompilerOptError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MiB", fix)
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except OSError as error:
+        raise CompilerOptError(f"cannot read {path}: {error.strerror}", fix) from None
+    except UnicodeDecodeError as error:
+        raise CompilerOptError(
+            f"{path} is not UTF-8 text (at byte {error.start})", fix or "save it as UTF-8"
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path, fix: str | None = None) -> Any:
+    text = read_text(path, fix)
+    if not text.strip():
+        raise CompilerOptError(f"{path} is empty", fix)
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise CompilerOptError(f"{path} is nested too deeply to be read as JSON", fix) from None
+    except ValueError as error:
+        raise CompilerOptError(f"{path} is not valid JSON: {error}", fix) from None
+
+
+def write_json(path: Path, value: Any) -> None:
+    with new_file(path) as partial:
+        partial.write_text(json.dumps(value, indent=1) + "\n")
+
+
+def _beside(path: Path) -> Path:
+    path = Path(os.path.abspath(path))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """A failed write does not say which file it was; this adds the name."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or _PARTIAL in str(error.filename)):
+            error.filename, error.filename2 = str(path), None
+        raise
+
+
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[Path]:
+    """A path to write beside `path`, which replaces it only if the block succeeds."""
+    if path.is_dir():
+        raise CompilerOptError(f"{path} is a folder", "give the name of a file to write")
+    partial = _beside(path)
+    try:
+        with _naming(path):
+            yield partial
+            os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def require_replaceable(path: Path, marker: str) -> None:
+    """Refuses a folder that holds anything, unless the glob `marker` shows it is our own."""
+    if path.exists() and not path.is_dir():
+        raise CompilerOptError(f"{path} is a file", "give the name of a folder to write")
+    if path.is_dir() and any(path.iterdir()) and not any(path.glob(marker)):
+        raise CompilerOptError(
+            f"{path} already holds other files (and no {marker}), which would be lost",
+            "give a new or empty folder",
+        )
+
+
+@contextlib.contextmanager
+def new_folder(path: Path, marker: str) -> Iterator[Path]:
+    """A folder to fill beside `path`, which replaces it only if the block succeeds."""
+    require_replaceable(path, marker)
+    path = path.resolve()
+    partial = _beside(path)
+    try:
+        with _naming(path):
+            partial.mkdir()
+            yield partial
+            if path.exists():
+                _exchange(partial, path)
+            else:
+                partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> None:
+    """Swaps two folders; in one step where the file system can."""
+    at_cwd, exchange = -100, 2
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename and rename(at_cwd, bytes(first), at_cwd, bytes(second), exchange) == 0:
+        return
+    aside = _beside(second)
+    second.rename(aside)
+    first.rename(second)
+    aside.rename(first)
+
+
+def remove_partials(folder: Path) -> None:
+    """Deletes what a killed process left half written."""
+    for leftover in folder.glob(f"{_PARTIAL}*"):
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink()

@@ -1,0 +1,1 @@
+"""Cloning, PPO, the counterfactual learner, and the loop that they share."""

@@ -1,0 +1,109 @@
+"""Builds projects with decisions flipped, and remembers which callees it has tried."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt.learn.arena import Arena
+from compiler_opt.learn.flips import Flip, candidates, choose_flips, overrides_for
+from compiler_opt.learn.graph import Graph
+from compiler_opt.learn.settings import CounterfactualSettings
+from compiler_opt.policy import blob
+from compiler_opt.policy.scaling import Floats
+from compiler_opt.toolchain.compile import PluginSteering, Steering
+from compiler_opt.toolchain.decisions import name_key
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One project, built without and with some flips."""
+
+    base: Graph
+    other: Graph
+    flips: Sequence[Flip]
+
+
+def build_flipped(
+    arena: Arena, graphs: Sequence[Graph], flips: Sequence[Sequence[Flip]], steering: Steering
+) -> list[Trial]:
+    """A trial for each project whose flips the arena's allowance can pay for.
+
+    `steering` is what made the graphs' builds.
+    """
+    assert isinstance(steering, PluginSteering)
+    forced, allowance = [], arena.allowance
+    for graph, wanted in zip(graphs, flips, strict=True):
+        overrides = overrides_for(graph, wanted)
+        forced.append(overrides if len(overrides) <= allowance else {})
+        allowance -= len(forced[-1])
+
+    def choose(project: int, module: int) -> Steering:
+        if module not in forced[project]:
+            return None
+        return PluginSteering(steering.model, blob.encode_forced(forced[project][module]))
+
+    builds = arena.rebuild([graph.build for graph in graphs], choose)
+    return [
+        Trial(graph, arena.graph(build), made)
+        for graph, build, made in zip(graphs, builds, flips, strict=True)
+        if build is not graph.build
+    ]
+
+
+class Explorer:
+    def __init__(self) -> None:
+        self._settings = CounterfactualSettings()
+        # A row for each flipped callee, with the share of its calls that was flipped.
+        self._tried = np.zeros(0, np.uint64)
+        self._coverage = np.zeros(0, np.float32)
+
+    def try_flips(
+        self,
+        arena: Arena,
+        graphs: Sequence[Graph],
+        scores: Sequence[Floats],
+        steering: Steering,
+        random: np.random.Generator,
+    ) -> list[Trial]:
+        """One build with flips: of the weighty, the doubtful and the untried first."""
+        settings = self._settings
+        chosen = []
+        for graph, score in zip(graphs, scores, strict=True):
+            priority = (
+                np.log(graph.stakes)
+                - np.abs(score) / settings.temperature
+                - settings.novelty * self._times_tried(graph)
+            )
+            order = candidates(graph, priority, random)
+            chosen.append(choose_flips(graph, order, settings.most_parts, random))
+        trials = build_flipped(arena, graphs, chosen, steering)
+        for trial in trials:
+            callees = np.array([c for flip in trial.flips for c in flip.callees], np.uint64)
+            coverage = np.array([f.coverage for f in trial.flips for _ in f.callees], np.float32)
+            self._tried = np.concatenate([self._tried, callees ^ _salt(trial.base)])
+            self._coverage = np.concatenate([self._coverage, coverage])
+        self._tried = self._tried[-settings.memory :]
+        self._coverage = self._coverage[-settings.memory :]
+        return trials
+
+    def _times_tried(self, graph: Graph) -> NDArray[Any]:
+        callees, positions = np.unique(
+            np.concatenate([graph.callees ^ _salt(graph), self._tried]), return_inverse=True
+        )
+        rows = len(graph.callees)
+        return np.bincount(positions[rows:], self._coverage, len(callees))[positions[:rows]]
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {"tried": self._tried, "coverage": self._coverage}
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self._tried, self._coverage = state["tried"], state["coverage"]
+
+
+def _salt(graph: Graph) -> np.uint64:
+    return np.uint64(name_key(graph.build.project.name))

@@ -1,0 +1,59 @@
+"""Fits a policy for clang's release mode from what an extended run has measured."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+
+from compiler_opt import progress
+from compiler_opt.features.spec import Source
+from compiler_opt.learn import judge
+from compiler_opt.learn.counterfactual import CounterfactualLearner
+from compiler_opt.learn.learner import Round
+from compiler_opt.learn.loop import Loop
+from compiler_opt.learn.plan import count_modules
+from compiler_opt.learn.settings import NetworkSettings
+from compiler_opt.policy.policy import Policy, new_policy
+from compiler_opt.rollout.savings import Evaluation
+
+
+def fit_release_policy(loop: Loop, attempts: int) -> tuple[Policy, Evaluation]:
+    """The best of `attempts` policies with LLVM's features alone, and its measured saving.
+
+    Each attempt costs one build and explores nothing: it learns from the run's measurements, and
+    from what the attempt before it changed.
+    """
+    arena, baseline = loop.arena, loop.baseline
+    random = np.random.default_rng([loop.plan.seed, 0, 4])
+    features = [feature for feature in loop.best.features if feature.source is Source.LLVM]
+    policy = new_policy(features, loop.best.vocabulary, loop.plan.seed, NetworkSettings().hidden)
+    learner = CounterfactualLearner(policy)
+    if isinstance(loop.learner, CounterfactualLearner):
+        learner.adopt_measurements(loop.learner)
+    policy = learner.imitate(policy, loop.builds, random)
+
+    best = (-math.inf, policy, judge.compare(arena, baseline, baseline))
+    seen, built = loop.builds, baseline
+    with progress.stage(
+        "fitting for release mode", attempts * count_modules(loop.plan.judged)
+    ) as stage:
+        arena.stage, arena.ceiling = stage, 0
+        for _ in range(attempts):
+            round_ = Round(policy, seen, None, arena, random, loop.definitions)
+            policy, _ = learner.improve(round_)
+            if not policy.is_finite:
+                break
+            after = judge.rebuild_under(arena, policy, built, baseline)
+            if not loop.plan.validates:  # nothing is learned from the projects that select
+                learner.observe(dataclasses.replace(round_, builds=built), after)
+                seen = after
+            built = after
+            evaluation = judge.compare(arena, baseline, built)
+            merit = judge.merit(evaluation, arena.objective)
+            best = max(best, (merit, policy, evaluation), key=lambda entry: entry[0])
+        arena.stage = None
+    merit, policy, evaluation = best
+    provenance = {**loop.delivered().provenance, "features": "llvm"}
+    return dataclasses.replace(policy, provenance=provenance), evaluation

@@ -1,0 +1,190 @@
+"""The `train` stage."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.metadata
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compiler_opt import hyperparameters
+from compiler_opt.corpus.format import load_projects
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.features.spec import FeatureSet, Source
+from compiler_opt.features.vocabulary import covered_by, load_vocabulary
+from compiler_opt.files import StrPath
+from compiler_opt.learn import folder
+from compiler_opt.learn.arena import Arena
+from compiler_opt.learn.plan import count_modules, make_plan
+from compiler_opt.learn.result import Algorithm, TrainResult
+from compiler_opt.learn.start import choose_features
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import load_policy
+from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.pool import Workers, open_pool
+from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.llvm import Llvm, install_command
+
+if typing.TYPE_CHECKING:
+    from compiler_opt.learn.loop import Loop
+
+DEFAULT_COMPILES = 2000
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `train`, which `run` shares."""
+
+    algorithm: Algorithm
+    features: FeatureSet | None
+    compiles: int
+    minutes: float | None
+    start: StrPath | Policy | None
+    validate: Sequence[StrPath]
+    vocab: StrPath | None
+    icf: Icf
+    objective: Objective
+    seed: int
+
+    def __post_init__(self) -> None:
+        require_choice("algorithm", self.algorithm, Algorithm)
+        require_choice("features", self.features or "llvm", FeatureSet)
+        require_choice("icf", self.icf, Icf)
+        require_choice("objective", self.objective, Objective)
+
+
+def train(
+    corpora: StrPath | Sequence[StrPath],
+    out: StrPath,
+    *,
+    algorithm: Algorithm = "counterfactual",
+    features: FeatureSet | None = None,
+    compiles: int = DEFAULT_COMPILES,
+    minutes: float | None = None,
+    start: StrPath | Policy | None = None,
+    validate: StrPath | Sequence[StrPath] = (),
+    vocab: StrPath | None = None,
+    icf: Icf = "all",
+    objective: Objective = "linked",
+    seed: int = 0,
+    workers: Workers = Workers(),
+    gin_files: Sequence[StrPath] = (),
+    gin_bindings: Sequence[str] = (),
+) -> TrainResult:
+    """Trains on `corpora`, and leaves the best policy in `out`/policy. Calling it again resumes.
+
+    `features` defaults to those of `start`, else to "llvm". `compiles` counts every module that
+    goes through clang. `validate` names other corpora on which to choose the best checkpoint.
+    """
+    request = Request(
+        algorithm, features, compiles, minutes, start, paths(validate), vocab, icf, objective, seed
+    )
+    with (
+        hyperparameters.configured(gin_files, gin_bindings),
+        folder.claimed(Path(out)),
+        training(paths(corpora), Path(out), request, workers) as loop,
+    ):
+        return loop.run()
+
+
+@contextlib.contextmanager
+def training(
+    corpora: Sequence[StrPath],
+    out: Path,
+    request: Request,
+    workers: Workers,
+    *,
+    share: typing.Callable[[int], int] | None = None,
+    start_is_optional: bool = False,
+) -> Iterator[Loop]:
+    """A loop that is ready to run in the claimed folder `out`, once every input has been checked.
+
+    `share` gives, for a number of modules, the part of the budget that training may use.
+    """
+    start = request.start
+    if start is not None and not isinstance(start, Policy):
+        start = load_policy(start)
+    extended = start is not None and any(f.source is not Source.LLVM for f in start.used)
+    feature_set = request.features or ("extended" if extended else "llvm")
+
+    with open_pool(workers) as pool:
+        if request.algorithm == "counterfactual":
+            require_plugin(pool.llvm, "the counterfactual learner", ", or use --algorithm ppo")
+        projects = load_projects(corpora, pool.llvm)
+        validation = load_projects(request.validate, pool.llvm) if request.validate else []
+        compiles = share(count_modules(projects)) if share else request.compiles
+        plan = make_plan(projects, validation, compiles, request.seed)
+        features = choose_features(feature_set, plan, start)
+        vocabulary = None
+        if request.vocab is not None:
+            inherited = start.features if start else ()
+            new = covered_by(request.vocab, features[len(inherited) :])
+            features = inherited + new
+            vocabulary = load_vocabulary(request.vocab, new)
+        settings: dict[str, Any] = {
+            "algorithm": request.algorithm,
+            "features": feature_set,
+            "compiles": request.compiles,
+            "minutes": request.minutes,
+            "icf": request.icf,
+            "objective": request.objective,
+            "seed": request.seed,
+            "gin": hyperparameters.current(),
+        }
+        quantiles = b"".join(values.tobytes() for values in (vocabulary or {}).values())
+        inputs = {
+            "command": "run" if share else "train",
+            **settings,
+            "clang": pool.llvm.version,
+            "corpus": folder.digest_projects(projects),
+            "validate": folder.digest_projects(validation),
+            "from": folder.digest_policy(start) if start else None,
+            "vocab": hashlib.sha256(quantiles).hexdigest()[:16],
+        }
+        folder.require_same_inputs(out, inputs)
+        # Only now TensorFlow, so that a mistake above is reported at once.
+        from compiler_opt.learn.loop import Loop, Recipe
+
+        recipe = Recipe(
+            plan=plan,
+            algorithm=request.algorithm,
+            feature_set=feature_set,
+            features=features,
+            compiles=compiles,
+            minutes=request.minutes,
+            start=start,
+            start_is_optional=start_is_optional,
+            vocabulary=vocabulary,
+            settings=settings,
+            versions=versions(pool.llvm),
+        )
+        modules = count_modules([*projects, *validation])
+        yield Loop(out, recipe, Arena(pool, request.icf, request.objective, modules))
+
+
+def versions(llvm: Llvm) -> dict[str, str]:
+    packages = ("compiler-opt", "tensorflow", "tf-agents")
+    return {"clang": llvm.version, **{name: importlib.metadata.version(name) for name in packages}}
+
+
+def paths(given: StrPath | Sequence[StrPath]) -> Sequence[StrPath]:
+    return [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
+
+
+def require_choice(name: str, value: str, choices: Any) -> None:
+    if value not in typing.get_args(choices):
+        raise CompilerOptError(
+            f"{name} is {value!r}", f"use {' or '.join(typing.get_args(choices))}"
+        )
+
+
+def require_plugin(llvm: Llvm, who: str, alternative: str = "") -> None:
+    if not llvm.has_headers:
+        raise CompilerOptError(
+            f"{who} needs the plugin, and {llvm.clang} has no development headers to build it with",
+            install_command(llvm.major) + alternative,
+        )

@@ -1,0 +1,217 @@
+"""The `tune` stage: the last bytes of one particular build, stored by name."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt import hyperparameters, progress
+from compiler_opt.corpus.format import load_projects
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.files import StrPath
+from compiler_opt.learn import folder, judge
+from compiler_opt.learn.arena import Arena
+from compiler_opt.learn.checkpoint import Checkpoint
+from compiler_opt.learn.explorer import Explorer
+from compiler_opt.learn.plan import count_modules
+from compiler_opt.learn.result import Point, Stop, TrainResult, result_from_json, save_result
+from compiler_opt.learn.search import search_round
+from compiler_opt.learn.settings import TrainingSettings
+from compiler_opt.learn.start import logs_of
+from compiler_opt.learn.train import (
+    DEFAULT_COMPILES,
+    paths,
+    require_choice,
+    require_plugin,
+    versions,
+)
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import load_policy, save_policy
+from compiler_opt.rollout.build import Build, Objective
+from compiler_opt.rollout.pool import Workers, open_pool
+from compiler_opt.rollout.snapshot import save_snapshot
+from compiler_opt.rollout.steering import steer
+from compiler_opt.toolchain.link import Icf
+
+FEWEST_BUILDS = 3  # the policy's own, one with flips, and one to confirm
+
+
+def tune(
+    corpora: StrPath | Sequence[StrPath],
+    policy: StrPath | Policy,
+    out: StrPath,
+    *,
+    compiles: int = DEFAULT_COMPILES,
+    minutes: float | None = None,
+    icf: Icf = "all",
+    objective: Objective = "linked",
+    seed: int = 0,
+    workers: Workers = Workers(),
+    gin_files: Sequence[StrPath] = (),
+    gin_bindings: Sequence[str] = (),
+) -> TrainResult:
+    """Searches the decisions of `corpora`, and leaves the tuned policy in `out`/policy.
+
+    No project ends larger than under `policy`. Calling it again resumes.
+    """
+    require_choice("icf", icf, Icf)
+    require_choice("objective", objective, Objective)
+    start, out = policy if isinstance(policy, Policy) else load_policy(policy), Path(out)
+    with hyperparameters.configured(gin_files, gin_bindings), open_pool(workers) as pool:
+        require_plugin(pool.llvm, "tuning")
+        projects = load_projects(paths(corpora), pool.llvm)
+        modules = count_modules(projects)
+        if compiles < (FEWEST_BUILDS + 1) * modules:
+            raise CompilerOptError(
+                f"tuning needs whole builds: {compiles} compiles are too few for {modules} modules",
+                f"give --compiles {(FEWEST_BUILDS + 1) * modules} or more; {20 * modules} is usual",
+            )
+        settings = {
+            "compiles": compiles,
+            "minutes": minutes,
+            "icf": icf,
+            "objective": objective,
+            "seed": seed,
+            "gin": hyperparameters.current(),
+        }
+        inputs = {
+            "command": "tune",
+            **settings,
+            "clang": pool.llvm.version,
+            "corpus": folder.digest_projects(projects),
+            "policy": folder.digest_policy(start),
+        }
+        with folder.claimed(out):
+            folder.require_same_inputs(out, inputs)
+            arena = Arena(pool, icf, objective, modules)
+            stored = out / "state" / "baseline.npz"
+            if stored.exists():
+                checkpoint = Checkpoint.load(stored)
+                checkpoint.restore_arena(arena)
+                baseline = checkpoint.get_builds("baseline", projects, arena)
+            else:
+                with progress.stage("building with the heuristic", modules) as arena.stage:
+                    baseline = arena.build(projects, steer(pool.llvm, None, log_also=start.used))
+                save_snapshot(out / "baseline.npz", baseline, None)
+                checkpoint = Checkpoint()
+                checkpoint.put_arena(arena)
+                checkpoint.put_builds("baseline", baseline)
+                checkpoint.save(stored)
+            so_far = TrainResult(
+                algorithm="tune",
+                features="extended" if start.needs_plugin else "llvm",
+                objective=objective,
+                stopped="running",
+                compiles=arena.compiles,
+                seconds=0.0,
+                beats_heuristic=False,
+                evaluation=judge.compare(arena, baseline, baseline),
+                corpus_modules=modules,
+                curve=(),
+                settings=settings,
+                versions=versions(pool.llvm),
+            )
+            return Tuner(out, arena, baseline, so_far).run(start)
+
+
+class Tuner:
+    """Goes on from `result`, within the compiles and minutes of its settings."""
+
+    def __init__(
+        self, out: Path, arena: Arena, baseline: Sequence[Build], result: TrainResult
+    ) -> None:
+        self._out, self._arena, self._baseline, self._result = out, arena, baseline, result
+        self._explorer = Explorer()
+        self._round = self._stale = 0
+        self._clock = time.monotonic()
+        self._checkpoint = out / "state" / "tuning.npz"
+
+    def run(self, start: Policy) -> TrainResult:
+        arena, settings = self._arena, self._result.settings
+        resumed = self._resume() if self._checkpoint.exists() else None
+        with progress.stage("tuning", settings["compiles"], arena.compiles) as arena.stage:
+            policy, builds = resumed or self._begin(start)
+            while self._result.stopped == "running":
+                saving = self._result.evaluation.total.percent(arena.objective)
+                arena.stage.note(f"best saving {saving:.2f}%")
+                spent, self._round = arena.compiles, self._round + 1
+                random = np.random.default_rng([settings["seed"], self._round, 5])
+                before = policy
+                policy, builds = search_round(
+                    arena, policy, builds, self._explorer, settings["compiles"], random
+                )
+                self._stale = self._stale + 1 if policy is before else 0
+                self._save(policy, builds, self._reason_to_stop(builds, spent))
+        arena.stage = None
+        return self._result
+
+    def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
+        settings, seconds = self._result.settings, self._result.seconds
+        if (
+            settings["minutes"]
+            and seconds + 2 * (time.monotonic() - self._clock) > 60 * settings["minutes"]
+        ):
+            return "minutes"
+        if self._stale >= TrainingSettings().patience or not any(map(len, logs_of(builds))):
+            return "plateau"
+        return "compiles" if self._arena.compiles == spent else "running"
+
+    def _begin(self, start: Policy) -> tuple[Policy, list[Build]]:
+        # With every source listed, none can be mistaken for another of the same base name.
+        sources = {log.source: () for log in logs_of(self._baseline)}
+        known = {s: start.overrides.get(s, ()) for s in sources}
+        policy = dataclasses.replace(start, overrides={**start.overrides, **known})
+        steering = steer(self._arena.llvm, policy)
+        builds = self._arena.rebuild(self._baseline, lambda *_: steering)
+        self._save(policy, builds, "running")
+        return policy, builds
+
+    def _save(self, policy: Policy, builds: Sequence[Build], stopped: Stop) -> None:
+        arena, result, now = self._arena, self._result, time.monotonic()
+        evaluation = judge.compare(arena, self._baseline, builds)
+        total = evaluation.total
+        gained = total.percent(arena.objective) > result.evaluation.total.percent(arena.objective)
+        point = Point(arena.compiles, total.linked_percent, total.object_percent, gained)
+        is_new = not result.curve or result.curve[-1].compiles != point.compiles
+        self._result = dataclasses.replace(
+            result,
+            stopped=stopped,
+            compiles=arena.compiles,
+            seconds=result.seconds + now - self._clock,
+            beats_heuristic=total.percent(arena.objective) > 0,
+            evaluation=evaluation,
+            curve=result.curve + (point,) * is_new,
+        )
+        self._clock = now
+        entries = sum(map(len, policy.overrides.values()))
+        delivered = dataclasses.replace(
+            policy,
+            overrides=policy.overrides if entries else {},
+            provenance={**policy.provenance, "tuned_decisions": entries},
+        )
+        save_policy(delivered, self._out / "policy")
+        save_snapshot(self._out / "best.npz", builds, policy)
+        save_result(self._result, self._out)
+        checkpoint = Checkpoint(
+            {"result": dataclasses.asdict(self._result), "round": self._round, "stale": self._stale}
+        )
+        checkpoint.put_arena(arena)
+        checkpoint.put_policy("policy", policy)
+        checkpoint.put_builds("builds", builds)
+        checkpoint.put_arrays("explorer", self._explorer.state())
+        checkpoint.save(self._checkpoint)
+
+    def _resume(self) -> tuple[Policy, list[Build]]:
+        checkpoint = Checkpoint.load(self._checkpoint)
+        checkpoint.restore_arena(self._arena)
+        self._result = result_from_json(checkpoint.facts["result"])
+        self._round, self._stale = checkpoint.facts["round"], checkpoint.facts["stale"]
+        self._explorer.restore(checkpoint.get_arrays("explorer"))
+        projects = [build.project for build in self._baseline]
+        return checkpoint.get_policy("policy"), checkpoint.get_builds(
+            "builds", projects, self._arena
+        )

@@ -1,0 +1,185 @@
+"""The `warmstart` stage: a policy that imitates a trace, by behavioural cloning."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt import files, hyperparameters, progress
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.features.quantiles import Vocabulary, is_constant, split_columns
+from compiler_opt.features.spec import NEWER_THAN_ML_COMPILER_OPT, Feature, FeatureSet, feature_set
+from compiler_opt.features.trace import TraceReader, Traces
+from compiler_opt.features.vocabulary import DEFAULT_FOLDER, covered_by, load_vocabulary
+from compiler_opt.learn.graph_loop import over_batches
+from compiler_opt.learn.optimiser import Optimiser
+from compiler_opt.learn.settings import CloningSettings, NetworkSettings
+from compiler_opt.policy.network import dense_stack, with_weights
+from compiler_opt.policy.policy import Policy, new_policy
+from compiler_opt.policy.scaling import Floats
+from compiler_opt.policy.storage import DESCRIPTION, save_policy
+from compiler_opt.quiet_tf import tf
+
+_LEARNING_RATE = 0.01
+_FEWEST_STEPS, _MOST_STEPS = 400, 40_000
+_STEPS_PER_CALL = 200  # between looks at the loss
+
+
+@dataclass(frozen=True)
+class WarmstartResult:
+    out: Path
+    decisions: int  # that it learned from
+    agreement: float  # the fraction of them that it makes the same way
+    features: tuple[str, ...]
+    unused: tuple[str, ...]  # those of them that never varied
+
+
+class DivergedError(CompilerOptError):
+    """The loss stopped being finite."""
+
+    last_good: Policy | None = None  # None if not even the first steps were sound
+
+
+def warmstart(
+    traces: Traces,
+    out: files.StrPath,
+    *,
+    vocab: files.StrPath | None = None,
+    features: FeatureSet | None = None,
+    seed: int = 0,
+) -> WarmstartResult:
+    """Clones the decisions of a trace. By default: all its features, and the shipped vocabulary."""
+    out = Path(out)
+    files.require_replaceable(out, DESCRIPTION)
+    reader = TraceReader(traces)
+    folder = DEFAULT_FOLDER if vocab is None else Path(vocab)
+    spec = covered_by(folder, _choose_features(reader, features))
+    vocabulary = load_vocabulary(folder, spec)
+    values, labels = _sample(reader, spec, CloningSettings().most_decisions, seed)
+    columns = split_columns(spec, values)
+    policy = new_policy(spec, _as_seen(vocabulary, columns), seed, NetworkSettings().hidden)
+    if not policy.used:
+        raise CompilerOptError(
+            f"no feature varies both in the {len(labels)} decision(s) of {reader.name} and in "
+            f"the vocabulary {folder}, so there is nothing to learn from",
+            "trace a larger corpus",
+        )
+    inputs = policy.preprocess(np.hstack([columns[name] for name in policy.used_names]))
+    provenance = {"method": "cloning", "decisions": len(labels), "seed": seed}
+    policy = dataclasses.replace(policy, provenance=provenance | {"gin": hyperparameters.current()})
+    try:
+        policy = clone(policy, inputs, labels, seed)
+    except DivergedError as error:
+        if (out / DESCRIPTION).exists():
+            error.message += f"\nThe policy that was already in {out} is kept."
+        elif error.last_good:
+            save_policy(error.last_good, out)
+            error.message += f"\nThe last good policy is in {out}."
+        raise
+    save_policy(policy, out)
+    agreement = float(np.mean((policy.forward(inputs) > 0) == labels))
+    names = tuple(feature.name for feature in spec)
+    return WarmstartResult(out, len(labels), agreement, names, tuple(sorted(policy.unused)))
+
+
+def clone(policy: Policy, inputs: Floats, labels: NDArray[np.bool_], seed: int) -> Policy:
+    """Trains `policy` to make these decisions, given `policy.preprocess`'s inputs for them."""
+    from compiler_opt.learn import agents  # seconds that a missing vocabulary need not wait for
+
+    settings = CloningSettings()
+    size = min(settings.batch_size, len(labels))
+    steps = settings.steps or int(
+        np.clip(settings.epochs * len(labels) / size, _FEWEST_STEPS, _MOST_STEPS)
+    )
+    stack = dense_stack(policy)
+    optimiser = Optimiser(stack, _LEARNING_RATE, decay_steps=steps)
+    network = agents.StackNetwork(stack, agents.two_logits)
+
+    def smoothed_loss(step: Any, training: bool) -> tf.Tensor:
+        targets = tf.one_hot(step.action, 2, 1 - settings.doubt, settings.doubt)
+        logits, _ = network(step.observation, training=training)
+        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+
+    agent = agents.BehavioralCloningAgent(
+        *agents.specs(stack), network, optimiser, loss_fn=smoothed_loss
+    )
+    descend = over_batches(lambda *batch: [agent.train(agents.one_step(*batch)).loss], 1)
+    data = tf.constant(inputs), tf.constant(np.asarray(labels, np.int32))
+    random = np.random.default_rng(seed)
+    good: Policy | None = None
+    with progress.stage("cloning", steps) as stage:
+        for done in range(0, steps, _STEPS_PER_CALL):
+            count = min(_STEPS_PER_CALL, steps - done)
+            batches = tf.constant(random.integers(len(labels), size=(count, size)))
+            try:
+                loss = float(descend(data, batches)[0])
+            except tf.errors.InvalidArgumentError:  # the agent's own check of the loss
+                loss = math.nan
+            trained = with_weights(policy, stack)
+            if not (math.isfinite(loss) and trained.is_finite):
+                error = DivergedError(
+                    f"cloning stopped: the loss was not finite within {done + count} steps",
+                    "lower Optimiser.learning_rate, or set Clipping.global_norm",
+                )
+                error.last_good = good
+                raise error
+            good = trained
+            stage.note(f"loss {loss:.4f}, gradient norm {optimiser.norms()['gradient_norm']:.3g}")
+            stage.advance(count)
+    return dataclasses.replace(
+        trained, provenance={**policy.provenance, "cloning": {"loss": loss, **optimiser.norms()}}
+    )
+
+
+def _choose_features(reader: TraceReader, name: FeatureSet | None) -> Sequence[Feature]:
+    held = {feature.name: feature for feature in reader.features}
+    wanted = set(held) if name is None else {feature.name for feature in feature_set(name)}
+    if not NEWER_THAN_ML_COMPILER_OPT & held.keys():
+        wanted -= NEWER_THAN_ML_COMPILER_OPT
+    if missing := sorted(wanted - held.keys()):
+        raise CompilerOptError(
+            f"{reader.name} lacks the feature(s) {', '.join(missing)}",
+            f"compiler-opt trace CORPUS --features {name} --out FILE, or leave out --features",
+        )
+    return [feature for feature in reader.features if feature.name in wanted]
+
+
+def _sample(
+    reader: TraceReader, features: Sequence[Feature], most: int, seed: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Every decision, or an even sample of `most`: those that draw the lowest lots."""
+    random = np.random.default_rng(seed)
+    held: list[tuple[Floats, NDArray[np.bool_], NDArray[np.float64]]] = []
+    count = 0
+
+    def thinned() -> tuple[Floats, NDArray[np.bool_], NDArray[np.float64]]:
+        values, labels, lots = map(np.concatenate, zip(*held, strict=True))
+        kept = np.sort(np.argsort(lots)[:most])
+        return values[kept], labels[kept], lots[kept]
+
+    with progress.stage("reading decisions") as stage:
+        for values, labels in reader.read(features):
+            held.append((values, labels, random.random(len(labels))))
+            count += len(labels)
+            if count > 1.5 * most:
+                held, count = [thinned()], most
+            stage.advance(len(labels))
+    return thinned()[:2]
+
+
+def _as_seen(vocabulary: Vocabulary, columns: dict[str, Floats]) -> Vocabulary:
+    """A feature that never varies here would keep its random weights, so it is made constant."""
+    seen = dict(vocabulary)
+    for name, values in columns.items():
+        if values.min() == values.max():
+            seen[name] = np.full_like(vocabulary[name], values.min())
+        elif is_constant(vocabulary[name]):
+            progress.say(f"'{name}' varies in the trace, but is unused: its vocabulary is constant")
+    return seen

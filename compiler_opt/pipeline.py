@@ -1,0 +1,209 @@
+"""`run` and `demo`: every stage, from a build to a plugin and a checked export."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from compiler_opt import hyperparameters, progress
+from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.fetch import fetch
+from compiler_opt.corpus.format import is_corpus
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.export.plugin import Plugin, plugin
+from compiler_opt.features.spec import FeatureSet
+from compiler_opt.files import StrPath
+from compiler_opt.learn import folder
+from compiler_opt.learn.checkpoint import Checkpoint
+from compiler_opt.learn.plan import count_modules
+from compiler_opt.learn.result import Algorithm, TrainResult, save_result
+from compiler_opt.learn.settings import NetworkSettings
+from compiler_opt.learn.train import DEFAULT_COMPILES, Request, paths, training
+from compiler_opt.learn.tune import FEWEST_BUILDS, Tuner
+from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
+from compiler_opt.policy.storage import PRETRAINED, save_policy
+from compiler_opt.report.extraction import describe
+from compiler_opt.report.html import report
+from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.pool import Workers
+from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.toolchain.link import Icf
+
+if TYPE_CHECKING:
+    from compiler_opt.learn.loop import Loop
+
+DEMO_COMPILES = 360
+_DEMO_PROJECT = "fasttext"
+# Training gains fastest for about this many builds; after that, tuning gains more for a compile.
+_TRAINING_BUILDS = 12
+_TRAINING_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class RunResult:
+    training: TrainResult  # of the delivered policy, tuning included
+    release: Evaluation  # of the policy that was exported for release mode
+    policy: Path
+    plugin: Plugin
+    flag: str  # what to add to the build
+    export: Path
+    export_notes: tuple[str, ...]  # what the check could not try, and release mode's limits
+    report: Path
+
+
+def run(
+    source: StrPath,
+    out: StrPath,
+    *,
+    algorithm: Algorithm = "counterfactual",
+    features: FeatureSet = "extended",
+    compiles: int = DEFAULT_COMPILES,
+    minutes: float | None = None,
+    start: StrPath | Policy | None = None,
+    pretrained: bool = True,
+    validate: StrPath | Sequence[StrPath] = (),
+    icf: Icf = "all",
+    objective: Objective = "linked",
+    seed: int = 0,
+    extraction: Mapping[str, Any] | None = None,
+    workers: Workers = Workers(),
+    gin_files: Sequence[StrPath] = (),
+    gin_bindings: Sequence[str] = (),
+) -> RunResult:
+    """Every stage, from a compilation database or a corpus. Calling it again resumes.
+
+    `extraction` holds keyword arguments for `extract`. Without `start`, and if `pretrained`, the
+    shipped policy is the start wherever it beats the heuristic.
+    """
+    request = Request(
+        algorithm, features, compiles, minutes, start, paths(validate), None, icf, objective, seed
+    )
+    out = Path(out)
+    with hyperparameters.configured(gin_files, gin_bindings), folder.claimed(out):
+        corpus = Path(source)
+        if not is_corpus(corpus):
+            corpus = out / "corpus"
+            extracted = extract(source, corpus, workers=workers, **(extraction or {}))
+            progress.say("\n".join(describe(extracted)))
+            workers = dataclasses.replace(workers, clang=extracted.clang)
+        elif any((extraction or {}).values()):
+            raise CompilerOptError(
+                f"{source} is a corpus already, so the options for extraction do not apply",
+                "leave them out, or give the build's compile_commands.json",
+            )
+        return _run_stages(corpus, out, request, pretrained, workers)
+
+
+def demo(
+    out: StrPath = "out/demo",
+    *,
+    compiles: int = DEMO_COMPILES,
+    workers: Workers = Workers(),
+    **options: Any,
+) -> RunResult:
+    """`run` on fastText, which it downloads. `options` are those of `run`."""
+    corpus = Path(out, "corpus")
+    with folder.claimed(Path(out)):
+        fetch(_DEMO_PROJECT, corpus, workers=workers)
+    return run(corpus, out, compiles=compiles, workers=workers, **options)
+
+
+def _run_stages(
+    corpus: Path, out: Path, request: Request, pretrained: bool, workers: Workers
+) -> RunResult:
+    extended = request.features == "extended"
+    tries_shipped = (
+        pretrained
+        and extended
+        and request.start is None
+        and request.algorithm == "counterfactual"
+        and NetworkSettings().hidden == HIDDEN_UNITS
+    )
+    if tries_shipped:
+        request = dataclasses.replace(request, start=PRETRAINED)
+
+    def share(modules: int) -> int:
+        return _training_compiles(request, modules) if extended else request.compiles
+
+    with training(
+        [corpus], out, request, workers, share=share, start_is_optional=tries_shipped
+    ) as loop:
+        result = loop.run()
+        release = result.evaluation
+        if extended:
+            release = _fit_for_release(loop, out, request.compiles)
+            result = dataclasses.replace(result, compiles=loop.arena.compiles)
+            result = _tune(loop, out, result)
+        links = any(module.lto for project in loop.plan.training for module in project.modules)
+
+    def export_policy() -> dict[str, Any]:
+        from compiler_opt.export.export import export
+
+        exported = out / ("policy-llvm" if extended else "policy")
+        return {
+            "notes": export(exported, out / "export", corpus=corpus, workers=workers).check.notes
+        }
+
+    built = plugin(out / "policy", out / "policy.so", workers=workers)
+    checked = _once(out / "state" / "export.npz", out / "export", export_policy)
+    return RunResult(
+        training=result,
+        release=release,
+        policy=out / "policy",
+        plugin=built,
+        flag=built.lto_link_flag if links else built.compile_flag,
+        export=out / "export",
+        export_notes=tuple(checked["notes"]),
+        report=report(out, workers=workers),
+    )
+
+
+def _training_compiles(request: Request, modules: int) -> int:
+    """The budget less what the release-mode policy and tuning need."""
+    total = request.compiles
+    before_tuning = total - _release_attempts(total, modules) * min(modules, total // 5)
+    with_tuning = max(_TRAINING_BUILDS * modules, int(_TRAINING_SHARE * total))
+    tunes = not request.validate and before_tuning - with_tuning >= FEWEST_BUILDS * modules
+    return with_tuning if tunes else before_tuning
+
+
+def _release_attempts(compiles: int, modules: int) -> int:
+    return min(max(compiles // (8 * modules), 1), 3)
+
+
+def _fit_for_release(loop: Loop, out: Path, compiles: int) -> Evaluation:
+    from compiler_opt.learn.release import fit_release_policy
+
+    arena = loop.arena
+
+    def fit() -> dict[str, Any]:
+        attempts = _release_attempts(compiles, count_modules(loop.plan.training))
+        policy, evaluation = fit_release_policy(loop, attempts)
+        save_policy(policy, out / "policy-llvm")
+        stage = Checkpoint({"evaluation": dataclasses.asdict(evaluation)})
+        stage.put_arena(arena)
+        return stage.facts
+
+    facts = _once(out / "state" / "release.npz", out / "policy-llvm", fit)
+    Checkpoint(facts).restore_arena(arena)
+    return Evaluation.from_json(facts["evaluation"])
+
+
+def _tune(loop: Loop, out: Path, result: TrainResult) -> TrainResult:
+    """Spends what is left of the budget on the decisions of this very build."""
+    left = result.settings["compiles"] - result.compiles
+    affordable = left >= FEWEST_BUILDS * count_modules(loop.plan.training)
+    if loop.plan.judges_its_batch and affordable and result.stopped in ("compiles", "plateau"):
+        return Tuner(out, loop.arena, loop.baseline, result).run(loop.delivered())
+    save_result(result, out)
+    return result
+
+
+def _once(record: Path, product: Path, stage: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """What `stage` gives; from its record if an earlier call finished and `product` is there."""
+    if not (record.exists() and product.exists()):
+        Checkpoint(stage()).save(record)
+    return Checkpoint.load(record).facts

@@ -1,0 +1,1 @@
+"""The policy on disk, NumPy inference, and the network."""

@@ -1,0 +1,161 @@
+"""A policy on disk: a folder of JSON and arrays, described in docs/formats.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt import files
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.features.spec import Feature, Source
+from compiler_opt.policy.census import FACTS, Census
+from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, Layer, Override, Policy
+
+FORMAT_VERSION = 1
+DESCRIPTION = "policy.json"
+_ARRAYS = "arrays.npz"
+PRETRAINED = Path(__file__).with_name("shipped") / "pretrained"
+_RESTORE = "restore the folder from a copy, or train the policy again"
+
+
+def policy_folder(name: files.StrPath) -> Path:
+    """The folder that a path, or the name of a shipped policy, stands for."""
+    path = Path(name)
+    if str(name) == PRETRAINED.name and not (path / DESCRIPTION).exists():
+        return PRETRAINED
+    if not (path / DESCRIPTION).exists() and (path / "policy" / DESCRIPTION).exists():
+        return path / "policy"  # the folder of a run
+    return path
+
+
+def is_policy(name: files.StrPath) -> bool:
+    return (policy_folder(name) / DESCRIPTION).is_file()
+
+
+def load_policy(name: files.StrPath) -> Policy:
+    folder = policy_folder(name)
+    if not is_policy(name):
+        raise CompilerOptError(
+            f"{folder} is not a policy: "
+            + (f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"),
+            "give a policy folder such as RUN/policy, or the name `pretrained`",
+        )
+    description = files.read_json(folder / DESCRIPTION, _RESTORE)
+    version = description.get("format_version") if isinstance(description, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise CompilerOptError(
+            f"{folder} has policy format {version}; this release reads up to {FORMAT_VERSION}",
+            "upgrade compiler-opt",
+        )
+    arrays = load_arrays(folder / _ARRAYS, _RESTORE)
+    try:
+        return from_data(description, arrays)
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise CompilerOptError(f"the policy in {folder} is damaged: {cause}", _RESTORE) from None
+
+
+def save_policy(policy: Policy, folder: files.StrPath) -> None:
+    description, arrays = to_data(policy)
+    with files.new_folder(Path(folder), DESCRIPTION) as partial:
+        files.write_json(partial / DESCRIPTION, description)
+        np.savez_compressed(partial / _ARRAYS, **arrays)
+
+
+def load_arrays(path: Path, fix: str) -> dict[str, NDArray[Any]]:
+    """The arrays of an .npz file. Pickled ones are refused."""
+    try:
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                raise ValueError("it is not an .npz file")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as archive:
+                return dict(archive)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CompilerOptError(f"cannot read {path}: {cause}", fix) from None
+
+
+def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The policy as JSON and named arrays."""
+    description = {
+        "format_version": FORMAT_VERSION,
+        "features": [
+            {"name": f.name, "source": f.source.value, "dtype": f.dtype, "shape": list(f.shape)}
+            for f in policy.features
+        ],
+        "unused": sorted(policy.unused),
+        "layers": len(policy.layers),
+        "follows_heuristic": policy.follows_heuristic,
+        "growth_limit": policy.growth_limit,
+        "provenance": dict(policy.provenance),
+        "census": {"programs": len(policy.census.programs), "sources": dict(policy.census.sources)},
+        "overrides": {
+            source: [dataclasses.asdict(override) for override in overrides]
+            for source, overrides in policy.overrides.items()
+        },
+    }
+    arrays: dict[str, NDArray[Any]] = {f"vocabulary/{n}": q for n, q in policy.vocabulary.items()}
+    for index, layer in enumerate(policy.layers):
+        arrays |= {f"kernel/{index}": layer.kernel, f"bias/{index}": layer.bias}
+    arrays |= {f"census/{index}": facts for index, facts in enumerate(policy.census.programs)}
+    return description, arrays
+
+
+def from_data(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Policy:
+    def floats(name: str) -> NDArray[np.float32]:
+        if not np.isfinite(arrays[name]).all():
+            raise ValueError(f"{name} holds a value that is not finite")
+        return arrays[name].astype(np.float32)
+
+    if description["format_version"] != FORMAT_VERSION:
+        raise ValueError(f"there is no format {description['format_version']!r}")
+    features = tuple(
+        Feature(str(f["name"]), Source(f["source"]), np.dtype(f["dtype"]).name, tuple(f["shape"]))
+        for f in description["features"]
+    )
+    vocabulary = {
+        f.name: np.sort(floats(f"vocabulary/{f.name}"), axis=None)
+        for f in features
+        if np.size(arrays.get(f"vocabulary/{f.name}", ()))
+    }
+    census = description["census"]
+    return Policy(
+        features=features,
+        vocabulary=vocabulary,
+        layers=tuple(
+            Layer(floats(f"kernel/{i}"), floats(f"bias/{i}")) for i in range(description["layers"])
+        ),
+        unused=frozenset(description["unused"]),
+        follows_heuristic=bool(description["follows_heuristic"]),
+        census=Census(
+            tuple(arrays[f"census/{i}"].astype(FACTS) for i in range(census["programs"])),
+            {source: int(np.uint32(index)) for source, index in census["sources"].items()},
+        ),
+        overrides={
+            source: tuple(map(_override, entries))
+            for source, entries in description["overrides"].items()
+        },
+        provenance=dict(description["provenance"]),
+        growth_limit=max(int(description.get("growth_limit", LLVM_GROWTH_LIMIT)), 1),
+    )
+
+
+def _override(entry: Mapping[str, Any]) -> Override:
+    override = Override(**entry)
+    if not (
+        isinstance(override.caller, str | None)
+        and isinstance(override.callee, str)
+        and isinstance(override.inline, bool)
+        and isinstance(override.fingerprint, int)
+        and 0 <= override.fingerprint < 1 << 32
+    ):
+        raise ValueError(f"the override {entry} has a value of the wrong kind")
+    return override

@@ -1,0 +1,77 @@
+"""An explanation, for the terminal."""
+
+from __future__ import annotations
+
+from rich.text import Text
+
+from compiler_opt.report.explain import CallSite, Explanation
+from compiler_opt.report.tables import new_table, show, show_set_aside
+from compiler_opt.report.text import printable
+
+_BAR_CELLS = 16
+
+
+def show_explanation(explanation: Explanation, top: int) -> None:
+    """The call sites if a function was asked for, else the `top` features."""
+    share = 100 / explanation.decisions
+    show(
+        f"{explanation.decisions:,} decisions. "
+        f"The policy inlines {explanation.policy_inlines * share:.1f}%, "
+        f"the heuristic would inline {explanation.heuristic_inlines * share:.1f}%, "
+        f"and they differ on {explanation.disagreements * share:.1f}%.",
+        "",
+    )
+    if explanation.function is not None:
+        _show_call_sites(explanation)
+    elif explanation.follows_heuristic:
+        show("This policy follows LLVM's heuristic, so no feature has any effect.")
+    else:
+        _show_ranking(explanation, top)
+    show_set_aside(explanation.set_aside)
+
+
+def _show_ranking(explanation: Explanation, top: int) -> None:
+    ranking = explanation.ranking
+    table = new_table("feature", "score shift", "decisions flipped")
+    table.add_column()
+    longest = max((row.flipped_percent for row in ranking), default=0) or 1
+    for row in ranking[:top]:
+        bar = Text("=" * round(_BAR_CELLS * row.flipped_percent / longest), "cyan")
+        numbers = (f"{row.score_shift:.2f}", f"{row.flipped_percent:.2f}%")
+        table.add_row(printable(row.feature), *numbers, bar)
+    show(table, "", "Each row is the effect of shuffling that feature alone among the decisions.")
+    if len(ranking) > top:
+        show(f"{len(ranking) - top} more features have less effect (--top).")
+    if explanation.unused:
+        show(printable(f"Declared unused: {', '.join(explanation.unused)}."))
+
+
+def _show_call_sites(explanation: Explanation) -> None:
+    if not explanation.call_sites:
+        show(printable(f"The policy was asked about no call in or to {explanation.function}."))
+    place = None
+    for site in explanation.call_sites:
+        if place != (site.module, site.caller):
+            place = (site.module, site.caller)
+            show(Text(printable(f"in {site.caller}  [{site.module}]"), "bold"))
+        show(printable(f"  call to {site.callee}"), _verdict(site))
+        for reason in site.influences:
+            value = ", ".join(f"{element:g}" for element in reason.value)
+            line = f"{reason.effect:+7.2f}  {reason.feature} = {value} (typical {reason.typical:g})"
+            show(printable(f"    {line}"))
+    if any(site.influences for site in explanation.call_sites):
+        show("", "Beside a feature is what its value adds to the score. Above zero inlines.")
+
+
+def _verdict(site: CallSite) -> Text:
+    notes = [] if site.score is None else [f"score {site.score:+.2f}"]
+    if site.tuned:
+        notes.append("decided by name")
+    if site.policy_inlines and not site.inlined:
+        notes.append("LLVM could not inline it")
+    words = {True: "inline", False: "keep"}
+    return Text(
+        f"    heuristic: {words[site.heuristic_inlines]}, policy: {words[site.policy_inlines]}"
+        + (f" ({'; '.join(notes)})" if notes else ""),
+        "yellow" if site.heuristic_inlines != site.policy_inlines else "",
+    )

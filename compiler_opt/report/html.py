@@ -1,0 +1,137 @@
+"""A run's results as one HTML file, which needs no network and runs no script."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import markupsafe
+
+from compiler_opt import files
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.learn.result import FILE, TrainResult, load_result
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import is_policy, load_policy
+from compiler_opt.report import chart
+from compiler_opt.report.changes import FunctionChange, function_changes, module_changes
+from compiler_opt.report.demangle import demangle
+from compiler_opt.report.importance import Importance, rank_features
+from compiler_opt.report.text import percent, printable
+from compiler_opt.rollout.pool import Workers
+from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot
+from compiler_opt.toolchain.llvm import find_llvm
+
+_FUNCTIONS = 12
+_PRODUCTS = ("policy", "policy.so", "policy.cmake", "export", "policy-llvm")
+_STRING = re.compile(r"std::(\w+::)?basic_string<char, [\w:]+<char>, [\w:]*::allocator<char> ?>")
+
+
+def report(
+    run: files.StrPath, *, out: files.StrPath | None = None, workers: Workers = Workers()
+) -> Path:
+    """Writes the report of a finished or running `train` or `run`; by default RUN/report.html."""
+    run = Path(run)
+    path = run / "report.html" if out is None else Path(out)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise CompilerOptError(f"{path} is not an HTML file's name", "end --out with .html")
+    result = load_result(run)
+    try:
+        page = _environment().get_template("report.html.jinja").render(_facts(run, result, workers))
+    except (TypeError, ValueError, OverflowError, jinja2.UndefinedError) as error:
+        raise CompilerOptError(
+            f"{run / FILE} is damaged ({error})", "restore it from a copy, or resume the run"
+        ) from error
+    with files.new_file(path) as partial:
+        partial.write_text(page, encoding="utf-8")
+    return path
+
+
+def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
+    baseline = _snapshot(run / BASELINE)
+    best = _snapshot(run / BEST) if result.beats_heuristic else baseline
+    policy = load_policy(run / "policy") if is_policy(run / "policy") else None
+    modules, shrank, grew = {}, list[FunctionChange](), list[FunctionChange]()
+    if baseline and best:
+        modules = module_changes(baseline, best)
+        shrank, grew = function_changes(baseline, best, result.objective, _FUNCTIONS)
+    return {
+        "title": ", ".join(project.name for project in result.evaluation.projects[:4])
+        + (" and more" if len(result.evaluation.projects) > 4 else ""),
+        "result": result,
+        "total": result.evaluation.total,
+        "chart": chart.lay_out(result.curve, result.objective) if result.curve else None,
+        "modules": modules,
+        "shrank": shrank,
+        "grew": grew,
+        "has_calls": bool(baseline and best and len(baseline.calls) and len(best.calls)),
+        "names": _readable_names([*shrank, *grew], workers),
+        "policy": policy,
+        "tuned": sum(map(len, policy.overrides.values())) if policy else 0,
+        "ranking": _ranking(policy, best),
+        "run": run.absolute(),
+        "products": {name for name in _PRODUCTS if (run / name).exists()},
+    }
+
+
+def _snapshot(path: Path) -> Snapshot | None:
+    return load_snapshot(path) if path.exists() else None
+
+
+def _ranking(policy: Policy | None, best: Snapshot | None) -> tuple[Importance, ...]:
+    if policy is None or best is None or list(best.features) != policy.used_names:
+        return ()
+    if best.sample.shape[1] != sum(feature.width for feature in policy.used):
+        return ()
+    return rank_features(policy, best.sample)
+
+
+def _readable_names(changes: Iterable[FunctionChange], workers: Workers) -> dict[str, str]:
+    try:
+        llvm = find_llvm(workers.clang)
+    except CompilerOptError:
+        if workers.clang:
+            raise
+        llvm = None  # a run can be read on a machine that has no clang
+    symbols = (
+        symbol
+        for change in changes
+        for symbol in (change.symbol, *(edge.other for edge in change.callees + change.callers))
+    )
+    return {s: _STRING.sub("std::string", name) for s, name in demangle(symbols, llvm).items()}
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("compiler_opt.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+    environment.globals["frame"] = chart
+    environment.filters.update(
+        percent=percent,
+        thousands="{:,.0f}".format,
+        duration=_duration,
+        shell=lambda value: shlex.quote(str(value)),
+        setting=lambda value: value if isinstance(value, str) else json.dumps(value),
+    )
+    return environment
+
+
+def _printable(value: Any) -> Any:
+    if isinstance(value, markupsafe.Markup | jinja2.Undefined):
+        return value
+    return printable(str(value))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,37 @@
+"""The result of training or tuning, on the terminal."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from compiler_opt.files import StrPath
+from compiler_opt.learn.result import TrainResult
+from compiler_opt.report.tables import show, show_evaluation
+
+_STOPS = {
+    "compiles": "it reached --compiles",
+    "minutes": "it reached --minutes",
+    "plateau": "it had stopped improving",
+    "non-finite loss": "its loss was not finite",
+    "running": "it was interrupted",
+}
+
+
+def show_training(result: TrainResult, run: StrPath) -> None:
+    show_evaluation(result.evaluation)
+    minutes, seconds = divmod(round(result.seconds), 60)
+    lines = [
+        "",
+        f"Stopped after {result.compiles:,} compiles and {minutes}:{seconds:02} minutes, "
+        f"because {_STOPS[result.stopped]}.",
+    ]
+    measured = result.evaluation.total.modules
+    if measured + len(result.evaluation.set_aside) < result.corpus_modules:
+        lines.append(
+            f"The figures are for a sample, {measured:,} of {result.corpus_modules:,} modules. "
+            "`compiler-opt evaluate` measures all."
+        )
+    if not result.beats_heuristic:
+        follows = "" if result.algorithm == "tune" else " The policy therefore follows it."
+        lines.append(f"Nothing beat LLVM's heuristic.{follows}")
+    show(*lines, f"The policy is in {Path(run, 'policy')}")

@@ -1,0 +1,1 @@
+"""Compiles many modules under a policy, and evaluates it."""

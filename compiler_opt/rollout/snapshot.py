@@ -1,0 +1,197 @@
+"""What one build of a corpus looked like, kept for the report (see docs/formats.md)."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt import files
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import load_arrays
+from compiler_opt.rollout.build import Build, function_ids
+from compiler_opt.toolchain.decisions import Decisions
+from compiler_opt.toolchain.elf import Elf
+
+FORMAT_VERSION = 1
+BASELINE = "baseline.npz"
+BEST = "best.npz"
+SAMPLE_ROWS = 2000
+
+FUNCTION = np.dtype(
+    [
+        ("module", "<u4"),  # index into the modules
+        ("name", "<u4"),  # index into the names
+        ("local", "?"),
+        ("body", "<u4"),  # equal, within a module, for aliases of one function
+        ("bytes", "<u4"),
+        ("folded", "<u4"),  # how many functions share its bytes in the binary, itself included
+    ]
+)
+CALL = np.dtype(
+    [
+        ("module", "<u4"),
+        ("caller", "<u4"),  # index into the names
+        ("callee", "<u4"),
+        ("inlined", "?"),
+        ("forced", "?"),  # decided by name, not by the network
+    ]
+)
+
+
+@dataclass(frozen=True)
+class ModuleSize:
+    project: str
+    name: str
+    bytes: int
+    decisions: int
+    inlined: int
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    modules: tuple[ModuleSize, ...]  # in link order
+    names: tuple[str, ...]
+    functions: NDArray[Any]  # of FUNCTION
+    calls: NDArray[Any]  # of CALL; empty when the decisions had no names
+    features: tuple[str, ...]  # of `sample`
+    sample: NDArray[np.float32]  # [decisions, columns], evenly spread over the build
+
+
+def save_snapshot(path: files.StrPath, builds: Sequence[Build], policy: Policy | None) -> None:
+    """Records `builds`, which were compiled under `policy` or, for None, the heuristic."""
+    snapshot = _snapshot(builds, policy)
+    header = {
+        "format_version": FORMAT_VERSION,
+        "modules": [vars(module) for module in snapshot.modules],
+        "names": snapshot.names,
+        "features": snapshot.features,
+    }
+    arrays = {
+        "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
+        "functions": snapshot.functions,
+        "calls": snapshot.calls,
+        "sample": snapshot.sample,
+    }
+    # What np.savez_compressed writes, at a level that is several times faster.
+    with (
+        files.new_file(Path(path)) as partial,
+        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def load_snapshot(path: Path) -> Snapshot:
+    fix = "restore it from a copy, or delete it to get a report without its details"
+    arrays = load_arrays(path, fix)
+    try:
+        header = json.loads(arrays["header"].tobytes())
+        if header["format_version"] > FORMAT_VERSION:
+            raise CompilerOptError(f"{path} was made by a later release", "upgrade compiler-opt")
+        snapshot = Snapshot(
+            modules=tuple(
+                ModuleSize(
+                    str(row["project"]),
+                    str(row["name"]),
+                    *(int(row[count]) for count in ("bytes", "decisions", "inlined")),
+                )
+                for row in header["modules"]
+            ),
+            names=tuple(map(str, header["names"])),
+            functions=arrays["functions"],
+            calls=arrays["calls"],
+            features=tuple(map(str, header["features"])),
+            sample=arrays["sample"].astype(np.float32),
+        )
+        _require_consistent(snapshot)
+    except (KeyError, TypeError, ValueError) as error:
+        raise CompilerOptError(f"{path} is damaged ({error})", fix) from None
+    return snapshot
+
+
+def _require_consistent(snapshot: Snapshot) -> None:
+    functions, calls = snapshot.functions, snapshot.calls
+    layout = (functions.dtype, functions.ndim, calls.dtype, calls.ndim, snapshot.sample.ndim)
+    if layout != (FUNCTION, 1, CALL, 1, 2):
+        raise ValueError("an array has the wrong type or shape")
+    for indices, table in (
+        ((functions["module"], calls["module"]), snapshot.modules),
+        ((functions["name"], calls["caller"], calls["callee"]), snapshot.names),
+    ):
+        if (np.concatenate(indices) >= len(table)).any():
+            raise ValueError("an index is out of range")
+
+
+def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
+    modules: list[ModuleSize] = []
+    names: dict[str, int] = {}
+    functions, calls = [np.zeros(0, FUNCTION)], [np.zeros(0, CALL)]
+    logs = []
+    for build in builds:
+        pairs = zip(build.project.modules, build.compiled, strict=True)
+        for position, (module, compiled) in enumerate(pairs):
+            functions.append(_functions(build, position, len(modules), names))
+            decided = inlined = 0
+            if (log := compiled.decisions) is not None:
+                logs.append(log)
+                decided, inlined = len(log), int(log.sites["done"].sum())
+                if log.names:
+                    calls.append(_calls(log, len(modules), names))
+            modules.append(
+                ModuleSize(build.project.name, module.name, compiled.size, decided, inlined)
+            )
+    features = tuple(policy.used_names) if policy else ()
+    return Snapshot(
+        modules=tuple(modules),
+        names=tuple(names),
+        functions=np.concatenate(functions),
+        calls=np.concatenate(calls),
+        features=features,
+        sample=_sample(logs, features),
+    )
+
+
+def _functions(build: Build, position: int, module: int, names: dict[str, int]) -> NDArray[Any]:
+    compiled = build.compiled[position]
+    sizes = compiled.function_sizes
+    rows = np.zeros(len(sizes), FUNCTION)
+    rows["module"] = module
+    for field in ("local", "body", "bytes"):
+        rows[field] = sizes[field]
+    # The plugin knows a function by its name less the suffix that ThinLTO adds.
+    symbols = (s.name.partition(b".llvm.")[0] for s in Elf(compiled.object_file).functions())
+    rows["name"] = [
+        names.setdefault(symbol.decode(errors="surrogateescape"), len(names)) for symbol in symbols
+    ]
+    rows["folded"] = [build.fold_classes.get(f, 1) for f in function_ids(sizes, position).tolist()]
+    return rows
+
+
+def _calls(log: Decisions, module: int, names: dict[str, int]) -> NDArray[Any]:
+    index = np.array([names.setdefault(name, len(names)) for name in log.names], np.uint32)
+    rows = np.zeros(len(log), CALL)
+    rows["module"] = module
+    rows["caller"], rows["callee"] = index[log.sites["caller"]], index[log.sites["callee"]]
+    rows["inlined"], rows["forced"] = log.sites["done"], log.sites["forced"]
+    return rows
+
+
+def _sample(logs: Sequence[Decisions], features: Sequence[str]) -> NDArray[np.float32]:
+    total = sum(map(len, logs))
+    if not (features and total):
+        return np.zeros((0, 0), np.float32)
+    chosen = np.zeros(total, bool)
+    chosen[np.linspace(0, total - 1, min(total, SAMPLE_ROWS)).astype(int)] = True
+    masks = np.split(chosen, np.cumsum([len(log) for log in logs])[:-1])
+    return np.concatenate(
+        [log.select(features)[mask] for log, mask in zip(logs, masks, strict=True) if mask.any()]
+    )

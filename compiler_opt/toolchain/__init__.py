@@ -1,0 +1,1 @@
+"""Finds LLVM, runs one compile or link, and reads sizes. Holds the C++."""

@@ -1,0 +1,149 @@
+"""One module through clang once: plain, or steered by a policy."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shlex
+import signal
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.channel import ChannelError, ChannelSteering, compile_through_channel
+from compiler_opt.toolchain.decisions import Decisions, parse_log
+from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.plugin_build import training_plugin
+
+
+@dataclass(frozen=True)
+class PluginSteering:
+    """Decisions made inside clang by the training plugin, which logs them."""
+
+    model: bytes  # from policy/blob.py
+    forced: bytes = b""  # overrides for this compile alone, from the same
+    seed: int | None = None  # if given, decisions are drawn from the policy's probabilities
+    plugin: Path | None = None  # a copy of the training plugin; by default it is built here
+
+
+@dataclass(frozen=True)
+class DeployedSteering:
+    """Decisions made by a self-contained plugin on this machine, which logs nothing."""
+
+    plugin: Path
+
+
+Steering = PluginSteering | ChannelSteering | DeployedSteering | None  # None is plain clang
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    object_file: bytes
+    size: int  # code, read-only data and unwind tables
+    function_sizes: NDArray[Any]  # of elf.FUNCTION_SIZE
+    decisions: Decisions | None  # None from plain clang
+    seconds: float
+
+
+class CompileError(CompilerOptError):
+    """Clang did not turn a module into an object file."""
+
+    def __init__(self, module: str, cause: str, output: str, command: str) -> None:
+        details = f":\n{output}" if output else ""
+        super().__init__(f"module {module}: {cause}{details}", f"reproduce it with: {command}")
+        self.module, self.cause, self.output, self.command = module, cause, output, command
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return type(self), (self.module, self.cause, self.output, self.command)
+
+
+def compile_module(
+    llvm: Llvm, module: Module, steering: Steering, limits: process.Limits = process.Limits()
+) -> Compiled:
+    """Raises CompileError if the fault lies with this module."""
+    started = time.monotonic()
+    records = isinstance(steering, PluginSteering | ChannelSteering)
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
+        scratch = Path(folder)
+        out = scratch / "module.o"
+        try:
+            done, decisions = _run(llvm, module, steering, limits, out)
+        except ChannelError as error:
+            broken = f"clang broke the protocol of the interactive channel: {error}"
+            raise CompileError(module.name, broken, "", _reproducer(llvm, module)) from None
+        _raise_for_disk(done, scratch)
+        cause = _cause(done, limits)
+        if cause is None and not out.exists():
+            cause = "clang wrote no object file"
+        elif cause is None and records and decisions is None:
+            cause = "clang never ran the inliner (is the module compiled with -O0?)"
+        if cause is None:
+            data = module.object_file(out).read_bytes()
+            if data.startswith(b"\x7fELF"):
+                elf = Elf(data)
+                sizes = elf.function_sizes()
+                return Compiled(
+                    data, elf.text_bytes(), sizes, decisions, time.monotonic() - started
+                )
+            cause = "its object file is not ELF, the only format whose sizes can be measured"
+    raise CompileError(module.name, cause, process.excerpt(done.stderr), _reproducer(llvm, module))
+
+
+def _reproducer(llvm: Llvm, module: Module) -> str:
+    return shlex.join(module.command(llvm, Path(os.devnull)))
+
+
+def _run(
+    llvm: Llvm, module: Module, steering: Steering, limits: process.Limits, out: Path
+) -> tuple[process.Finished, Decisions | None]:
+    if isinstance(steering, PluginSteering):
+        return _through_plugin(llvm, module, steering, limits, out)
+    if isinstance(steering, ChannelSteering):
+        return compile_through_channel(llvm, module, steering, limits, out)
+    plugin = steering.plugin if steering else None
+    return process.run(module.command(llvm, out, plugin), limits, cwd=out.parent), None
+
+
+def _through_plugin(
+    llvm: Llvm, module: Module, steering: PluginSteering, limits: process.Limits, out: Path
+) -> tuple[process.Finished, Decisions | None]:
+    log = out.with_name("log")
+    env = {"COMPILER_OPT_LOG": str(log)}
+    for name, data in (("MODEL", steering.model), ("FORCED", steering.forced)):
+        if data:
+            out.with_name(name).write_bytes(data)
+            env[f"COMPILER_OPT_{name}"] = str(out.with_name(name))
+    if steering.seed is not None:
+        env["COMPILER_OPT_SEED"] = str(steering.seed)
+    command = module.command(llvm, out, steering.plugin or training_plugin(llvm))
+    done = process.run(command, limits, env=env, cwd=out.parent)
+    return done, parse_log(log.read_bytes()) if done.status == 0 and log.exists() else None
+
+
+def _raise_for_disk(done: process.Finished, scratch: Path) -> None:
+    """A full disk is no fault of the module, and must not get it set aside."""
+    for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+        too_large = code == errno.EFBIG and done.status == -signal.SIGXFSZ
+        if too_large or (done.status != 0 and os.strerror(code) in done.stderr):
+            raise OSError(code, os.strerror(code), str(scratch.parent))
+
+
+def _cause(done: process.Finished, limits: process.Limits) -> str | None:
+    if done.timed_out:
+        return f"clang did not finish in {limits.seconds:g} s (--timeout)"
+    if done.status == 0:
+        return None
+    signs = ("out of memory", "bad_alloc", "Cannot allocate memory", "failed to map segment")
+    if limits.memory_bytes and any(sign in done.stderr for sign in signs):
+        return f"clang exceeded the memory cap of {limits.memory_bytes >> 20} MiB (--memory-limit)"
+    if done.status < 0:
+        return f"clang crashed ({signal.strsignal(-done.status)})"
+    return f"clang failed with exit status {done.status}"

@@ -1,0 +1,57 @@
+// What clang and lld call when they load the plugin.
+#include "advisor.h"
+#include "model.h"
+
+#include "llvm/Config/llvm-config.h"
+#include "llvm/Passes/PassBuilder.h"
+#if __has_include("llvm/Plugins/PassPlugin.h")
+#include "llvm/Plugins/PassPlugin.h"
+#else
+#include "llvm/Passes/PassPlugin.h"
+#endif
+
+using namespace llvm;
+
+extern "C" __attribute__((weak)) void LLVMGetVersion(unsigned *, unsigned *,
+                                                     unsigned *);
+
+// The factory is not handed the module's analyses, and ThinLTO runs one
+// pipeline on each thread.
+static thread_local ModuleAnalysisManager *ModuleAnalyses;
+
+static InlineAdvisor *factory(Module &M, FunctionAnalysisManager &FAM,
+                              InlineParams Params, InlineContext Context) {
+  return compiler_opt::makeAdvisor(M, *ModuleAnalyses, FAM, Params, Context);
+}
+
+// The build makes every reference to LLVM weak, so that the plugin loads into
+// any version far enough to get here.
+static void refuseOtherVersions() {
+  const std::string Built = std::to_string(LLVM_VERSION_MAJOR);
+  void *volatile Symbol = &PluginInlineAdvisorAnalysis::Key;
+  if (!Symbol)
+    compiler_opt::fail("this compiler does not export LLVM " + Built +
+                       "'s symbols to plugins");
+  unsigned Major = LLVM_VERSION_MAJOR, Minor, Patch;
+  if (LLVMGetVersion)
+    LLVMGetVersion(&Major, &Minor, &Patch);
+  if (Major != LLVM_VERSION_MAJOR)
+    compiler_opt::fail(
+        "built for LLVM " + Built + " but loaded into LLVM " +
+        std::to_string(Major) +
+        "\n  Fix: compiler-opt plugin POLICY --clang THIS_CLANG --out FILE");
+}
+
+extern "C" __attribute__((visibility("default"))) PassPluginLibraryInfo
+llvmGetPassPluginInfo() {
+  refuseOtherVersions();
+  return {LLVM_PLUGIN_API_VERSION, "compiler-opt", LLVM_VERSION_STRING,
+          [](PassBuilder &Builder) {
+            Builder.registerAnalysisRegistrationCallback(
+                [](ModuleAnalysisManager &MAM) {
+                  ModuleAnalyses = &MAM;
+                  MAM.registerPass(
+                      [] { return PluginInlineAdvisorAnalysis(factory); });
+                });
+          }};
+}

@@ -1,0 +1,140 @@
+#include "functions.h"
+
+#include "llvm/ADT/SmallPtrSet.h"
+#include "llvm/Analysis/TargetTransformInfo.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
+#include "llvm/Support/MD5.h"
+
+using namespace llvm;
+
+namespace compiler_opt {
+
+static bool isMarker(const Instruction &I) {
+  const auto *Call = dyn_cast<IntrinsicInst>(&I);
+  return Call && Call->isAssumeLikeIntrinsic();
+}
+
+static bool comesFromArgument(const Value *V) {
+  return isa<Argument>(V->stripInBoundsConstantOffsets());
+}
+
+Body measure(Function &F, FunctionAnalysisManager &FAM) {
+  const TargetTransformInfo &TTI = FAM.getResult<TargetIRAnalysis>(F);
+  Body B;
+  for (const Instruction &I : instructions(F)) {
+    if (isMarker(I))
+      continue;
+    ++B.Instructions;
+    ++B.Opcodes[I.getOpcode()];
+    InstructionCost Cost =
+        TTI.getInstructionCost(&I, TargetTransformInfo::TCK_CodeSize);
+    for (int Unit = 0; Unit < 8 && Cost > Unit; ++Unit)
+      ++B.CodeSize;
+    const auto *Call = dyn_cast<CallBase>(&I);
+    for (const Use &Operand : I.operands())
+      B.GlobalOperands +=
+          isa<GlobalValue>(Operand) && !(Call && Call->isCallee(&Operand));
+    if (const Value *Address = getLoadStorePointerOperand(&I))
+      B.ArgumentAccesses += comesFromArgument(Address);
+    if (!Call || (isa<IntrinsicInst>(Call) && !isa<MemIntrinsic>(Call)))
+      continue;
+    ++B.Calls;
+    B.CallArguments += Call->arg_size();
+    B.ThrowingCalls += !Call->doesNotThrow();
+    const Function *Target = Call->getCalledFunction();
+    B.IndirectCalls += !Target;
+    B.DiscardableCalls +=
+        Target && !Target->isDeclaration() && Target->isDiscardableIfUnused();
+    for (const Value *Passed : Call->args())
+      B.ArgumentEscapes +=
+          Passed->getType()->isPointerTy() && comesFromArgument(Passed);
+  }
+  return B;
+}
+
+Uses usesOf(const Function &F) {
+  Uses Found;
+  SmallPtrSet<const Function *, 16> Callers;
+  for (const Use &U : F.uses()) {
+    const auto *Call = dyn_cast<CallBase>(U.getUser());
+    if (Call && Call->isCallee(&U)) {
+      ++Found.Calls;
+      Callers.insert(Call->getCaller());
+    } else {
+      ++Found.Other;
+    }
+  }
+  Found.Callers = Callers.size();
+  return Found;
+}
+
+Functions::Functions(Module &M, ArrayRef<Facts> Census) : Census(Census) {
+  DenseMap<uint64_t, unsigned> WithShape;
+  for (const Function &F : M)
+    if (!F.isDeclaration())
+      ++WithShape[shapeOf(F, 0) >> 1]; // clear of DenseMap's reserved keys
+  for (const Function &F : M)
+    if (!F.isDeclaration()) {
+      Record &R = (*this)[F];
+      R.Twins = WithShape[R.Shape >> 1];
+    }
+}
+
+Record &Functions::operator[](const Function &F) {
+  // ThinLTO appends a hash of the module to the locals that it promotes.
+  auto [Entry, IsNew] = Records.try_emplace(F.getName().split(".llvm.").first);
+  Record &R = Entry->second;
+  if (!IsNew)
+    return R;
+  R.Name = Entry->first();
+  R.Index = InOrder.size();
+  InOrder.push_back(&R);
+  R.Key = MD5Hash(R.Name);
+  R.First = usesOf(F);
+  R.Local = F.hasLocalLinkage();
+  R.Pinned = R.First.Other || !F.isDiscardableIfUnused();
+  if (const Facts *Known = R.Local ? nullptr : lookup(Census, R.Key))
+    R.Program = *Known;
+  R.Program.Modules = std::max<uint16_t>(R.Program.Modules, 1);
+  R.Program.FoldClass = std::max<uint16_t>(R.Program.FoldClass, 1);
+  R.Program.Pinned |= R.Pinned;
+  if (!R.Program.Calls)
+    R.Program.Calls = std::min(R.First.Calls, 0xFFFFu);
+  return R;
+}
+
+/// Functions of one shape are likely to be folded into one by the linker.
+uint64_t Functions::shapeOf(const Function &F, unsigned Depth) {
+  constexpr unsigned MaxDepth = 200; // keeps long call chains off the stack
+  Record &R = (*this)[F];
+  if (R.Shape || Depth > MaxDepth)
+    return R.Shape;
+  R.Shape = 1; // what a recursive call sees
+  uint64_t Opcodes = 1, Shape = 1;
+  for (const Instruction &I : instructions(F)) {
+    if (isMarker(I))
+      continue;
+    Opcodes = mix(Opcodes, I.getOpcode());
+    Shape = mix(Shape, I.getOpcode() << 8 | I.getType()->getTypeID());
+    for (const Value *Operand : I.operands()) {
+      const auto *Target = dyn_cast<Function>(Operand);
+      if (Target && !Target->isDeclaration()) {
+        Shape = mix(Shape, shapeOf(*Target, Depth + 1));
+      } else if (const auto *Number = dyn_cast<ConstantInt>(Operand)) {
+        Shape = mix(Shape, Number->getLimitedValue());
+      } else if (isa<GlobalValue>(Operand)) {
+        for (char C : Operand->getName())
+          Shape = mix(Shape, C);
+      }
+    }
+    if (const auto *Call = dyn_cast<CallBase>(&I))
+      if (const Function *Target = Call->getCalledFunction())
+        if (!Target->isDeclaration())
+          FirstCalls.push_back({R.Index, (*this)[*Target].Index});
+  }
+  R.Fingerprint = Opcodes >> 32 | 1;
+  return R.Shape = Shape | 2;
+}
+
+} // namespace compiler_opt

@@ -1,0 +1,88 @@
+// What the plugin remembers about each function of a module.
+#ifndef COMPILER_OPT_FUNCTIONS_H
+#define COMPILER_OPT_FUNCTIONS_H
+
+#include "model.h"
+#include "names.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/IR/Module.h"
+#include "llvm/IR/PassManager.h"
+
+#include <array>
+#include <optional>
+
+namespace compiler_opt {
+
+/// Counts over a function's instructions.
+struct Body {
+  std::array<unsigned, llvm::Instruction::OtherOpsEnd> Opcodes{};
+  unsigned Instructions = 0;  // without markers such as lifetime and debug
+  unsigned CodeSize = 0;      // the target's estimate, in machine instructions
+  unsigned Calls = 0;         // real calls and invokes
+  unsigned CallArguments = 0; // over all of them
+  unsigned ThrowingCalls = 0;
+  unsigned IndirectCalls = 0;
+  unsigned DiscardableCalls = 0; // to functions that could yet vanish
+  unsigned GlobalOperands = 0;   // addresses of globals, callees aside
+  unsigned ArgumentAccesses = 0; // loads and stores through an argument
+  unsigned ArgumentEscapes = 0;  // pointer arguments passed on to calls
+};
+
+/// How a function is referred to within its module.
+struct Uses {
+  unsigned Calls = 0, Callers = 0, Other = 0;
+};
+
+/// One function. Records go by name, so they outlive passes that replace it.
+struct Record {
+  llvm::StringRef Name;
+  uint32_t Index = 0;       // order of first sight
+  uint64_t Key = 0;         // hash of the name
+  uint32_t Fingerprint = 0; // hash of the opcodes before any inlining
+  uint64_t Shape = 0;       // the same with constants and callees, deeply
+  unsigned Twins = 1;       // functions of this module with that shape
+  bool Local = false, Pinned = false;
+  Uses First;                     // before any inlining
+  unsigned Inlined = 0, Kept = 0; // decisions about calls to it
+  unsigned Absorbed = 0;          // calls inlined into it
+  Facts Program{};                // the census, or else the module's own view
+  std::optional<Body> AsCallee, AsCaller;
+  std::optional<NameParts> Scanned;
+
+  const NameParts &nameParts() {
+    if (!Scanned)
+      Scanned = scanName(Name);
+    return *Scanned;
+  }
+};
+
+class Functions {
+public:
+  Functions(llvm::Module &M, llvm::ArrayRef<Facts> Census);
+
+  Record &operator[](const llvm::Function &F);
+
+  /// Records in the order of their indices.
+  std::vector<const Record *> InOrder;
+  /// The call graph before any inlining: (caller, callee) for each call.
+  std::vector<std::array<uint32_t, 2>> FirstCalls;
+
+private:
+  uint64_t shapeOf(const llvm::Function &F, unsigned Depth);
+
+  llvm::StringMap<Record> Records;
+  llvm::ArrayRef<Facts> Census;
+};
+
+Body measure(llvm::Function &F, llvm::FunctionAnalysisManager &FAM);
+Uses usesOf(const llvm::Function &F);
+
+/// Mixes a value into a hash, the same way in every process and LLVM version.
+inline uint64_t mix(uint64_t Hash, uint64_t Value) {
+  return ((Hash << 23 | Hash >> 41) ^ Value) * 0x9E3779B97F4A7C15ull;
+}
+
+} // namespace compiler_opt
+#endif

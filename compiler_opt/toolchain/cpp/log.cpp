@@ -1,0 +1,54 @@
+#include "log.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/raw_ostream.h"
+
+using namespace llvm;
+
+namespace compiler_opt {
+
+void Log::describe(StringRef Name, StringRef Type, size_t Width) {
+  Features.push_back(json::Array{Name.str(), Type.str(), int64_t(Width)});
+}
+
+template <typename T>
+static void writeArray(raw_ostream &Out, const std::vector<T> &Items) {
+  uint64_t Size = Items.size() * sizeof(T);
+  Out.write(reinterpret_cast<const char *>(&Size), sizeof(Size));
+  Out.write(reinterpret_cast<const char *>(Items.data()), Size);
+}
+
+void Log::write(const std::string &Path, StringRef Source,
+                const Functions &Known) {
+  struct Entry {
+    uint64_t Key, Shape;
+    uint32_t Fingerprint;
+    uint16_t Local, Pinned;
+  };
+  std::vector<char> Names;
+  std::vector<Entry> Entries;
+  for (const Record *R : Known.InOrder) {
+    Names.insert(Names.end(), R->Name.begin(), R->Name.end());
+    Names.push_back(0);
+    Entries.push_back({R->Key, R->Shape, R->Fingerprint, R->Local, R->Pinned});
+  }
+  std::string Header;
+  raw_string_ostream(Header) << json::Value(std::move(Features));
+
+  std::error_code Error;
+  raw_fd_ostream Out(Path, Error, sys::fs::OF_Append);
+  if (Error)
+    fail("cannot write " + Path + ": " + Error.message());
+  writeArray(Out, std::vector<char>(Header.begin(), Header.end()));
+  writeArray(Out, std::vector<char>(Source.begin(), Source.end()));
+  writeArray(Out, Names);
+  writeArray(Out, Entries);
+  writeArray(Out, Known.FirstCalls);
+  writeArray(Out, Decisions);
+  writeArray(Out, Values);
+  Out.close();
+  if (Out.has_error())
+    fail("cannot write " + Path + ": " + Out.error().message());
+}
+
+} // namespace compiler_opt

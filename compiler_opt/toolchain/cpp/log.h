@@ -1,0 +1,36 @@
+// The record of one compile's decisions. toolchain/decisions.py reads it.
+#ifndef COMPILER_OPT_LOG_H
+#define COMPILER_OPT_LOG_H
+
+#include "functions.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace compiler_opt {
+
+struct Decision {
+  uint32_t Caller, Callee;
+  float Score;
+  uint8_t Heuristic; // what LLVM would have done
+  uint8_t Inline;    // what was advised
+  uint8_t Done;      // whether the call really was inlined
+  uint8_t Forced;    // whether an override made the choice
+};
+
+class Log {
+public:
+  void describe(llvm::StringRef Name, llvm::StringRef Type, size_t Width);
+
+  /// Appends this advisor's part to the file at `Path`.
+  void write(const std::string &Path, llvm::StringRef Source,
+             const Functions &Known);
+
+  std::vector<Decision> Decisions;
+  std::vector<float> Values; // a row of the described features per decision
+
+private:
+  llvm::json::Array Features;
+};
+
+} // namespace compiler_opt
+#endif

@@ -1,0 +1,23 @@
+// What a mangled name says about how widely a function is shared.
+#ifndef COMPILER_OPT_NAMES_H
+#define COMPILER_OPT_NAMES_H
+
+#include "llvm/ADT/StringRef.h"
+
+#include <bitset>
+
+namespace compiler_opt {
+
+struct NameParts {
+  std::bitset<256> Identifiers; // a hashed set, template arguments included
+  unsigned Templates = 0;       // argument lists in its own qualified name
+  bool Reserved = false; // it or its class is a library's own: _M_erase, __sort
+  bool Constructor = false;
+  bool Operator = false;
+};
+
+/// A rough scan of the Itanium mangling. Any other name gives no parts.
+NameParts scanName(llvm::StringRef Mangled);
+
+} // namespace compiler_opt
+#endif

@@ -1,0 +1,123 @@
+"""Child processes that cannot outlive their time limit, or us."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.files import StrPath
+
+_running: set[subprocess.Popen[bytes]] = set()
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 600.0
+    memory_bytes: int | None = None  # of address space
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int  # negative for a signal
+    stdout: bytes
+    stderr: str
+    timed_out: bool
+
+
+@contextlib.contextmanager
+def started(
+    command: Sequence[StrPath],
+    limits: Limits,
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdout: int = subprocess.PIPE,
+    stderr: int = subprocess.PIPE,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process in its own group. Leaving the block kills whatever is left of the group."""
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=cwd,
+            env={**os.environ, **env} if env else None,
+            process_group=0,
+        )
+    except OSError as error:
+        raise CompilerOptError(
+            f"cannot run {os.fspath(command[0])}: {error.strerror}", "compiler-opt doctor"
+        ) from None
+    with child:
+        try:
+            with _lock:
+                _running.add(child)
+            with contextlib.suppress(OSError, ValueError):
+                # The CPU limit also ends a spinning child after we ourselves were killed.
+                cpu = int(limits.seconds * (os.cpu_count() or 1)) + 5
+                resource.prlimit(child.pid, resource.RLIMIT_CPU, (cpu, cpu))
+                resource.prlimit(child.pid, resource.RLIMIT_CORE, (0, 0))
+                if limits.memory_bytes:
+                    resource.prlimit(child.pid, resource.RLIMIT_AS, (limits.memory_bytes,) * 2)
+            yield child
+        finally:
+            _kill(child)
+            with _lock:
+                _running.discard(child)
+
+
+def run(
+    command: Sequence[StrPath],
+    limits: Limits = Limits(),
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> Finished:
+    with started(command, limits, env=env, cwd=cwd) as child:
+        timed_out = False
+        try:
+            stdout, stderr = child.communicate(timeout=limits.seconds)
+        except subprocess.TimeoutExpired:
+            timed_out = True
+            _kill(child)
+            stdout, stderr = child.communicate()
+    return Finished(child.returncode, stdout, stderr.decode(errors="replace"), timed_out)
+
+
+def output_of(
+    command: Sequence[StrPath], what: str, fix: str | None = None, *, cwd: Path | None = None
+) -> str:
+    """What a tool prints; if it fails, an error that says `what` could not be done."""
+    done = run(command, cwd=cwd)
+    if done.status != 0:
+        cause = "it timed out" if done.timed_out else excerpt(done.stderr)
+        raise CompilerOptError(f"cannot {what}:\n{cause or f'exit status {done.status}'}", fix)
+    return done.stdout.decode(errors="surrogateescape")
+
+
+def excerpt(stderr: str, lines: int = 8) -> str:
+    """The first lines of a tool's message, which hold the cause."""
+    return "\n".join(line[:400] for line in stderr.strip().splitlines()[:lines])
+
+
+def kill_all() -> None:
+    """Ends every child now, so that threads waiting for one return."""
+    with _lock:
+        children = list(_running)
+    for child in children:
+        _kill(child)
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.pid, signal.SIGKILL)

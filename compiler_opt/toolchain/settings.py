@@ -1,0 +1,15 @@
+"""The gin settings of the plugin's build."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from compiler_opt.hyperparameters import FilePath, configurable
+
+
+@configurable("Plugin")
+@dataclass(frozen=True)
+class PluginSettings:
+    """See docs/features.md."""
+
+    sources: tuple[FilePath, ...] = ()  # C++ files of more features, to compile into the plugin
