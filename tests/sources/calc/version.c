@@ -1,0 +1,2 @@
+// No calls, so no decisions.
+int version(void) { return 3; }

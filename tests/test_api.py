@@ -1,0 +1,25 @@
+"""The public surface is what docs/api.md lists."""
+
+import inspect
+import re
+from pathlib import Path
+
+from compiler_opt import api
+from compiler_opt.cli.main import COMMANDS
+
+PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text()
+
+
+def test_the_page_lists_exactly_the_public_names():
+    assert set(re.findall(r"^\| `(\w+)`", PAGE, re.MULTILINE)) == set(api.__all__)
+
+
+def test_each_command_has_a_typed_function_with_the_listed_arguments():
+    for name in COMMANDS:
+        signature = inspect.signature(getattr(api, name))
+        parameters = signature.parameters.values()
+        positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        listed = re.search(rf"^\| `{name}` \| `?([\w, ]*?)`? ?\|", PAGE, re.MULTILINE)[1]
+        assert ", ".join(positional) == listed
+        assert all(p.annotation is not p.empty for p in parameters)
+        assert signature.return_annotation is not signature.empty

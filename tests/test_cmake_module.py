@@ -1,0 +1,130 @@
+"""The CMake module beside a plugin, in real builds."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+PROJECT = """
+cmake_minimum_required(VERSION 3.10)
+project(sample C)
+{before}
+add_subdirectory(lib)
+add_executable(program main.c)
+target_link_libraries(program lib)
+add_custom_target(other)
+{after}
+"""
+MAIN = """
+int leaf(int);
+static int near(int x) { return x * 3; }
+int main(int n, char **v) { return near(leaf(n)) + near(leaf(n + 1)) != 15; }
+"""
+LIBRARY = "static int one(int x) { return x + 1; }\nint leaf(int x) { return one(x); }\n"
+INCLUDE = 'include("the policy/policy.cmake")'
+
+
+@pytest.fixture
+def project(tmp_path, constant_plugins):
+    return Project(tmp_path / "a project", constant_plugins)
+
+
+class Project:
+    def __init__(self, root, plugins):
+        self.root, self.plugins = root, plugins
+        (root / "lib").mkdir(parents=True)
+        (root / "main.c").write_text(MAIN)
+        (root / "lib/lib.c").write_text(LIBRARY)
+        (root / "lib/CMakeLists.txt").write_text("add_library(lib STATIC lib.c)\n")
+        self.use("never")
+
+    def use(self, name):
+        folder = self.root / "the policy"
+        shutil.copytree(self.plugins / name, folder, copy_function=shutil.copy, dirs_exist_ok=True)
+
+    def run(self, *command):
+        env = {**os.environ, "CCACHE_DIR": str(self.root / "ccache")}
+        return subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
+
+    def configure(self, *options, before=INCLUDE, after="", generator="Ninja"):
+        (self.root / "CMakeLists.txt").write_text(PROJECT.format(before=before, after=after))
+        usual = ["-DCMAKE_C_COMPILER=clang-22", "-DCMAKE_C_FLAGS=-Oz", f"-G{generator}"]
+        return self.run("cmake", "-Bbuild", *usual, *options)
+
+    def build(self):
+        """The functions that are still called."""
+        done = self.run("cmake", "--build", "build")
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert self.run("build/program").returncode == 0
+        code = self.run("llvm-objdump-22", "-d", "build/program").stdout
+        return set(re.findall(r"\s<(near|one|leaf)>$", code, re.MULTILINE))
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_new_policy_rebuilds_through_ccache(project, generator):
+    done = project.configure("-DCMAKE_C_COMPILER_LAUNCHER=ccache", generator=generator)
+    assert done.returncode == 0 and not done.stderr, done.stderr
+    assert project.build() == {"near", "one", "leaf"}
+    program = project.root / "build/program"
+    first, built = program.read_bytes(), program.stat().st_mtime_ns
+    project.use("never")
+    assert project.build() and program.stat().st_mtime_ns == built
+    project.use("always")
+    assert project.build() == {"leaf"}
+    project.use("never")
+    assert project.build() and program.read_bytes() == first
+
+
+@pytest.mark.parametrize(
+    ("options", "after"),
+    [
+        (["-DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON", "-DCMAKE_POLICY_DEFAULT_CMP0069=NEW"], ""),
+        (["-DCMAKE_BUILD_TYPE=MinSizeRel", "-DCMAKE_C_FLAGS_MINSIZEREL=-Oz -flto"], ""),
+        ([], "target_compile_options(lib PUBLIC $<$<COMPILE_LANGUAGE:C>:-flto=thin>)"),
+    ],
+    ids=["property", "full", "inherited"],
+)
+def test_an_lto_link_follows_the_policy_despite_its_cache(project, options, after):
+    after += "\ntarget_link_options(program PRIVATE -Wl,--thinlto-cache-dir=cache)"
+    done = project.configure(*options, after=after)
+    assert done.returncode == 0, done.stderr
+    # The heuristic inlines the others at compile time, as in training, and would inline this too.
+    assert project.build() == {"leaf"}
+    project.use("always")
+    assert project.build() == set()
+
+
+def test_the_policy_of_a_library_reaches_the_lto_link(project):
+    project.configure("-DCMAKE_C_FLAGS=-Oz -flto=thin", "-DCOMPILER_OPT_TARGETS=lib")
+    assert project.build() == {"leaf"}
+
+
+def test_lto_in_another_configuration_changes_nothing(project):
+    project.configure(after="target_compile_options(lib PUBLIC $<$<CONFIG:Release>:-flto -Wa,-a>)")
+    assert project.build() == {"near", "one", "leaf"}
+
+
+def test_chosen_targets(project):
+    project.configure(before=f"set(COMPILER_OPT_TARGETS lib)\n{INCLUDE}")
+    assert project.build() == {"one", "leaf"}
+
+
+def test_a_project_that_is_not_edited(project):
+    module = project.root / "the policy/policy.cmake"
+    project.configure(f"-DCMAKE_PROJECT_INCLUDE={module}", before="project(again C)")
+    assert project.build() == {"near", "one", "leaf"}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-DCMAKE_C_COMPILER=clang-19"], "for Clang 22, but the C compiler is Clang 19"),
+        (["-DCMAKE_C_COMPILER=gcc", "-DCMAKE_C_FLAGS="], "the C compiler is GNU"),
+        (["-DCOMPILER_OPT_TARGETS=typo"], "names typo, which is no target"),
+    ],
+)
+def test_mistakes_stop_the_configuration(project, options, cause):
+    done = project.configure(*options)
+    assert done.returncode == 1 and cause in " ".join(done.stderr.split())

@@ -1,0 +1,135 @@
+"""ml-compiler-opt's traces, vocabularies and flags."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from compiler_opt.features.spec import LLVM_FEATURES, NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS
+from compiler_opt.learn.result import load_result
+from compiler_opt.policy.storage import load_policy
+from compiler_opt.quiet_tf import tf
+
+TOOLS = Path(__file__).parents[1] / "tools"
+ALL = [feature.name for feature in LLVM_FEATURES]
+THEIRS = [name for name in ALL if name not in NEWER_THAN_ML_COMPILER_OPT]
+QUICK = "--gin_bindings=Cloning.steps=10"
+
+
+def their_trace(path, logs, names):
+    """No context, any order of features, and a record even for a module with no decisions."""
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for log in sorted(logs, key=len):
+            example = tf.train.SequenceExample()
+            lists = example.feature_lists.feature_list
+            for row, inline in zip(log.select(names), log.sites["inline"], strict=True):
+                pairs = [*zip(names, row, strict=True), ("inlining_decision", inline)]
+                for name, value in [*pairs, ("inlining_default", inline)]:
+                    lists[name].feature.add().int64_list.value.append(int(value))
+                lists["reward"].feature.add().float_list.value.append(0)
+            writer.write(example.SerializeToString())
+    return path
+
+
+@pytest.fixture
+def their_vocab(tmp_path, heuristic_decisions):
+    """999 interpolated quantiles, and files for the labels too."""
+    (tmp_path / "vocab").mkdir()
+    for name in [*THEIRS, *NOT_INPUTS]:
+        values = [0, 1]
+        if name in THEIRS:
+            values = np.concatenate([log.select([name]) for log in heuristic_decisions])
+        edges = np.quantile(values, np.arange(1, 1000) / 1000)
+        (tmp_path / "vocab" / f"{name}.buckets").write_text("".join(f"{x:f}\n" for x in edges))
+    return tmp_path / "vocab"
+
+
+@pytest.fixture
+def tool(cli, monkeypatch):
+    """Runs a script, and then in this process the command that it would become."""
+
+    class Became(Exception):
+        pass
+
+    def execv(program, arguments):
+        assert Path(program).name == "compiler-opt"
+        raise Became(*arguments[1:])
+
+    def run(name, *flags):
+        monkeypatch.syspath_prepend(TOOLS)
+        monkeypatch.setattr(os, "execv", execv)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, flags)])
+        with pytest.raises(Became) as became:
+            runpy.run_path(str(TOOLS / name))
+        return cli(*became.value.args)
+
+    return run
+
+
+@pytest.mark.parametrize("names", [THEIRS, ALL], ids=["35", "38"])
+def test_its_trace_and_vocabulary_give_a_policy_of_its_35_features(
+    cli, heuristic_decisions, their_vocab, tmp_path, names
+):
+    trace = their_trace(tmp_path / "trace", heuristic_decisions, names)
+    counted = cli("vocab", trace, "--out", tmp_path / "ours", "--json").json
+    assert (counted["features"], counted["decisions"]) == (
+        names,
+        sum(map(len, heuristic_decisions)),
+    )
+    flags = ("--vocab", their_vocab, "--features", "llvm", "--out", tmp_path / "p", QUICK, "--json")
+    outcome = cli("warmstart", trace, *flags)
+    assert outcome.json["features"] == THEIRS
+    assert len(THEIRS) == 35
+    assert ("goes without" in outcome.err) == (names == ALL)
+
+    (their_vocab / "threshold.buckets").unlink()
+    assert "feature 'threshold' has no vocabulary" in cli("warmstart", trace, *flags).err
+
+
+def test_its_whole_workflow(tool, corpus, their_vocab, tmp_path):
+    traced = tool(
+        "generate_default_trace",
+        f"--data_path={corpus}",
+        f"--output_path={tmp_path}/part-1",
+        f"--output_performance_path={tmp_path}/sizes.csv",
+        *("--module_filter=shop", "--sampling_rate=0.67", "--num_workers", 1),
+        *("--compilation_timeout=60", "--policy_path=", "--alsologtostderr", "--json"),
+    )
+    assert traced.json["modules"] == 2 == (tmp_path / "sizes.csv").read_text().count('"shop/')
+
+    flags = (
+        f"--output_dir={tmp_path}/v",
+        "--num_buckets=50",
+        "--sampling_fraction=1",
+        "--parallelism=2",
+    )
+    assert tool("generate_vocab", f"--input={tmp_path}/part-*", *flags).status == 0
+    assert len((tmp_path / "v" / "threshold.buckets").read_text().split()) == 50
+
+    flags = (f"--root_dir={tmp_path}/bc", f"--data_path={tmp_path}/part-1", f"--vocab={tmp_path}/v")
+    assert tool("train_bc", *flags, QUICK).status == 0
+    assert len(load_policy(tmp_path / "bc").vocabulary["threshold"]) == 50
+
+    flags = (f"--root_dir={tmp_path}/rl", f"--data_path={corpus}", "--num_workers=2")
+    trained = tool("train_locally", *flags, "--compiles=24", f"--vocab={their_vocab}", QUICK)
+    assert trained.status == 0, trained.err
+    assert load_result(tmp_path / "rl").algorithm == "ppo"
+    assert [feature.name for feature in load_policy(tmp_path / "rl").features] == THEIRS
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--gin_bindings=clang_path='/usr/bin/clang'",
+        "--gin_files=compiler_opt/rl/inlining/gin_configs/common.gin",
+    ],
+)
+def test_its_own_gin_settings_point_to_the_page(corpus, tmp_path, flag):
+    command = [TOOLS / "generate_default_trace", f"--data_path={corpus}", flag]
+    command.append(f"--output_performance_path={tmp_path}/sizes.csv")
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, "docs/ml-compiler-opt.md" in done.stderr) == (1, True)

@@ -1,0 +1,61 @@
+"""`run` from a corpus: every stage, once."""
+
+import pytest
+
+from compiler_opt.pipeline import run
+from compiler_opt.policy.storage import PRETRAINED, load_policy
+from compiler_opt.rollout.evaluate import evaluate
+
+OPTIONS = {"compiles": 110, "gin_bindings": ["Counterfactual.steps = 100"]}
+
+
+@pytest.fixture(scope="module")
+def finished(corpus, tmp_path_factory):
+    out = tmp_path_factory.mktemp("pipeline") / "run"
+    return out, run(corpus, out, **OPTIONS)
+
+
+def test_both_savings_are_real(finished, corpus):
+    out, result = finished
+    tuned, release = evaluate(corpus, [out / "policy", out / "policy-llvm"]).evaluations.values()
+    assert result.training.evaluation.projects == tuned.projects
+    assert result.release.projects == release.projects
+    assert tuned.total.linked_percent > 3
+    assert result.training.compiles <= OPTIONS["compiles"]
+
+
+def test_it_ends_with_a_tuned_plugin_and_a_release_mode_export(finished):
+    out, result = finished
+    assert any(load_policy(out / "policy").overrides.values())
+    assert not load_policy(out / "policy-llvm").needs_plugin
+    assert result.flag == f"-fpass-plugin={out / 'policy.so'}"
+    assert (result.export / "saved_model.pb").exists()
+    assert f"{result.training.evaluation.total.linked_percent:.2f}" in result.report.read_text()
+
+
+def test_it_starts_from_the_shipped_policy_where_that_beats_the_heuristic(finished):
+    out, result = finished
+    first = result.training.curve[0]
+    assert first.compiles <= 10, "one build under each, and nothing learned yet"
+    assert first.linked_percent > 0
+    ours, shipped = (load_policy(p).vocabulary["node_count"] for p in (out, PRETRAINED))
+    assert ours.tolist() == shipped.tolist()
+
+
+def test_finished_stages_are_not_redone(finished, corpus):
+    out, result = finished
+    products = [out / "policy", out / "policy-llvm", out / "export"]
+    before = [path.stat().st_ino for path in products]
+    assert run(corpus, out, **OPTIONS) == result
+    assert [path.stat().st_ino for path in products] == before
+
+
+def test_extraction_options_are_refused_for_a_corpus(cli, corpus, tmp_path):
+    outcome = cli("run", corpus, "--include", "shop", "--out", tmp_path / "run")
+    assert (outcome.status, "is a corpus already" in outcome.err) == (1, True)
+
+
+def test_the_shipped_policy_is_small_and_holds_no_names():
+    assert sum(path.stat().st_size for path in PRETRAINED.iterdir()) < 1_000_000
+    policy = load_policy("pretrained")
+    assert not (policy.census.programs or policy.overrides or policy.follows_heuristic)
