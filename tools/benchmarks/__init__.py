@@ -1,0 +1,1 @@
+"""The parts of tools/benchmark. Each has `measure(bench)`, which gives Markdown."""

@@ -1,0 +1,46 @@
+"""Runs the chosen parts of the benchmark, and prints their tables."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+from pathlib import Path
+
+from benchmarks.bench import Bench
+
+PARTS = {
+    "learning": "bytes saved against compiles, for each learner; writes curve.svg",
+    "speed": "training time, peak memory and the plugin's cost; wants an idle machine",
+    "runtime": "output and run time of Lua and fastText built with a trained policy",
+    "targets": "ThinLTO, full LTO, AArch64 and Cortex-M",
+    "scale": "memory and time of training on ten times the train split",
+    "opcodes": "whether the callee's opcode histogram helps",
+    "pretrained": "the shipped policy on the test split",
+    "tuning": "`run` with 5,000 compiles, and what survives a later release",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="tools/benchmark",
+        epilog="\n".join(f"  {name:11} {what}" for name, what in PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="default: learning and speed")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("out/benchmark"),
+        help="holds corpora and runs, which are resumed; delete it to measure anew",
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"no part is called {', '.join(unknown)}; use {', '.join(PARTS)}")
+    bench = Bench(arguments.out.absolute())
+    for part in arguments.parts or ["learning", "speed"]:
+        text = importlib.import_module(f"benchmarks.{part}").measure(bench)
+        (bench.out / f"{part}.md").write_text(text)
+        print(f"## {part}\n\n{text}", flush=True)
+
+
+main()

@@ -1,0 +1,127 @@
+"""What the benchmark's parts share. They drive the product by its command line."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from compiler_opt import files
+
+COMPILES = 2000
+SEEDS = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Watched:
+    result: Any
+    seconds: float
+    peak_bytes: int  # of the whole process tree; shared pages are split among their users
+
+
+class Bench:
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        out.mkdir(parents=True, exist_ok=True)
+
+    def command(self, *arguments: object) -> Any:
+        return json.loads(subprocess.check_output(_command_line(arguments)))
+
+    def watch(self, *arguments: object) -> Watched:
+        """Runs a command, sampling its memory twice a second."""
+        started, peak = time.monotonic(), 0
+        with subprocess.Popen(_command_line(arguments), stdout=subprocess.PIPE) as child:
+            while True:
+                try:
+                    output, _ = child.communicate(timeout=0.5)
+                    break
+                except subprocess.TimeoutExpired:
+                    peak = max(peak, _tree_bytes(child.pid))
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, child.args)
+        return Watched(json.loads(output), time.monotonic() - started, peak)
+
+    def remember(self, name: str, compute: Callable[[], Any]) -> Any:
+        path = self.out / "results" / f"{name}.json"
+        if not path.exists():
+            files.write_json(path, compute())
+        return files.read_json(path)
+
+    def corpus(self, name: str, *fetch_arguments: str) -> Path:
+        path = self.out / "corpora" / name
+        if not path.exists():
+            self.command("fetch", *(fetch_arguments or [name]), "--out", path)
+        return path
+
+    def run_folder(self, name: str) -> Path:
+        return self.out / "runs" / name
+
+    def train(self, name: str, corpus: Path, *flags: object, command: str = "train") -> Any:
+        out = self.run_folder(name)
+        return self.remember(name, lambda: self.command(command, corpus, "--out", out, *flags))
+
+    def learn(self, split: str, features: str, seed: int, algorithm: str = "counterfactual") -> Any:
+        """One of the headline runs."""
+        flags = ["--algorithm", algorithm, "--features", features, "--seed", seed]
+        name = run_name(split, features, seed, algorithm)
+        return self.train(name, self.corpus(split), *flags, "--compiles", COMPILES)
+
+    def plugin(self, split: str) -> Path:
+        """The plugin of the first headline run on a split."""
+        self.learn(split, "extended", 0)
+        name = run_name(split, "extended", 0)
+        path = self.out / "plugins" / f"{name}.so"
+        self.command("plugin", self.run_folder(name), "--out", path)
+        return path
+
+    def evaluate(
+        self, name: str, corpus: Path, policies: Sequence[object], *flags: str
+    ) -> list[Any]:
+        chosen = [part for policy in policies for part in ("--policy", policy)]
+        result = self.remember(name, lambda: self.command("evaluate", corpus, *chosen, *flags))
+        return list(result["evaluations"].values())
+
+
+def run_name(split: str, features: str, seed: int, algorithm: str = "counterfactual") -> str:
+    return f"{split}-{algorithm}-{features}-{seed}"
+
+
+def linked(evaluation: Any) -> float:
+    return float(evaluation["total"]["linked_percent"])
+
+
+def by_project(evaluation: Any) -> str:
+    return ", ".join(f"{p['name']} {p['linked_percent']:.2f}" for p in evaluation["projects"])
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
+
+
+def _command_line(arguments: Iterable[object]) -> list[str]:
+    return [sys.executable, "-m", "compiler_opt", *map(str, arguments), "--json"]
+
+
+def _tree_bytes(pid: int) -> int:
+    total = 0
+    try:
+        root = psutil.Process(pid)
+        tree = [root, *root.children(recursive=True)]
+    except psutil.Error:
+        return 0
+    for process in tree:
+        try:
+            # Between vfork and exec a child shows its parent's memory as its own.
+            if process is root or process.exe() != root.exe():
+                total += process.memory_full_info().pss
+        except psutil.Error:
+            continue
+    return total
