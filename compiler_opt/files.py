@@ -5,11 +5,12 @@ from __future__ import annotations
 import codecs
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,18 @@ def new_file(path: Path) -> Iterator[Path]:
             os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def made_once(path: Path, make: Callable[[Path], object]) -> Path:
+    """A cached file. Of the processes that miss it at once, one calls `make` and the rest wait."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                with new_file(path) as partial:
+                    make(partial.absolute())
+    return path
 
 
 def require_replaceable(path: Path, marker: str) -> None:

@@ -5,7 +5,6 @@ All that does not depend on the model is compiled once for each clang, and cache
 
 from __future__ import annotations
 
-import fcntl
 import functools
 import hashlib
 import importlib.metadata
@@ -120,14 +119,7 @@ def _object(
         digest.update(path.read_bytes())
     out = files.cache_folder() / "aot" / f"{source.stem}-{digest.hexdigest()[:16]}"
     out = out.with_suffix(".pch" if source.suffix == ".h" else ".o")
-    if not out.exists():
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not out.exists():
-                with files.new_file(out) as partial:
-                    _run([*command, "-o", partial])
-    return out
+    return files.made_once(out, lambda partial: _run([*command, "-o", partial]))
 
 
 def _run(command: Sequence[files.StrPath]) -> None:

@@ -17,6 +17,7 @@ from compiler_opt.learn.fit import Fitter, Lesson
 from compiler_opt.learn.graph import Graph
 from compiler_opt.learn.learner import Round
 from compiler_opt.learn.settings import CounterfactualSettings
+from compiler_opt.learn.start import logs_of
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.build import Build
@@ -43,7 +44,7 @@ class CounterfactualLearner:
         self, policy: Policy, builds: Sequence[Build], random: np.random.Generator
     ) -> Policy:
         """A policy that decides as `builds` did, but is not too sure of it."""
-        logs = [m.decisions for build in builds for m in build.compiled if m.decisions is not None]
+        logs = logs_of(builds)
         inline = np.concatenate([log.sites["inline"] for log in logs])
         values = np.concatenate([log.select(policy.used_names) for log in logs])
         lesson = Lesson(

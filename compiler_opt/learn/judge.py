@@ -14,7 +14,7 @@ from compiler_opt.rollout.savings import Evaluation, Saving
 from compiler_opt.rollout.steering import steer
 from compiler_opt.toolchain.compile import Compiled
 
-_NEAR_TIE = 1e-3  # NumPy and the plugin may round a score this small to different signs
+NEAR_TIE = 1e-3  # NumPy and the plugin may round a score this small to different signs
 _GROWTH_PENALTY = 50
 _CLOSEST_CALLS = 200
 
@@ -44,7 +44,7 @@ def _decides_alike(policy: Policy, module: Compiled) -> bool:
     values, doubt = log.select(policy.used_names), np.argsort(np.abs(log.sites["score"]))
     for rows in np.split(doubt, [_CLOSEST_CALLS]):
         scores = policy.scores(values[rows])
-        if not (np.where(log.sites["inline"][rows], scores, -scores) > _NEAR_TIE).all():
+        if not (np.where(log.sites["inline"][rows], scores, -scores) > NEAR_TIE).all():
             return False
     return True
 

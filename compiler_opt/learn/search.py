@@ -13,6 +13,7 @@ from compiler_opt.learn.credit import Effect, effects
 from compiler_opt.learn.explorer import Explorer
 from compiler_opt.learn.flips import Flip, overrides_for
 from compiler_opt.learn.graph import Graph
+from compiler_opt.learn.judge import NEAR_TIE
 from compiler_opt.learn.start import logs_of
 from compiler_opt.policy.policy import Override, Policy
 from compiler_opt.rollout.build import Build
@@ -20,7 +21,6 @@ from compiler_opt.rollout.steering import steer
 
 _FLIP_BUILDS = 3  # share one confirming build
 _CONFIRMATIONS = 3  # a rejected batch is split and tried again
-_NEAR_TIE = 1e-3
 
 Overrides = Mapping[str, tuple[Override, ...]]
 
@@ -137,7 +137,7 @@ def _needed(policy: Policy, overrides: Overrides, build: Build) -> Overrides:
         if policy.follows_heuristic:
             differs = sites["inline"] != sites["heuristic"]
         else:
-            differs = np.where(sites["inline"], sites["score"], -sites["score"]) < _NEAR_TIE
+            differs = np.where(sites["inline"], sites["score"], -sites["score"]) < NEAR_TIE
         for caller, callee in sites[differs][["caller", "callee"]].tolist():
             needed.add((log.source, log.names[caller], log.names[callee]))
     return {

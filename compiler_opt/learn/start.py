@@ -18,6 +18,7 @@ from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.widen import widen
 from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.trace import no_decisions
 from compiler_opt.toolchain.decisions import Decisions
 
 _FROM_SYMBOL_TABLES = ("callee_modules", "caller_modules")
@@ -36,7 +37,7 @@ def choose_features(name: FeatureSet, plan: Plan, start: Policy | None) -> tuple
     ):
         raise CompilerOptError(
             "the policy given with --from uses extended features",
-            "use --features extended, or start from a policy that was trained with --features llvm",
+            "use --features extended, or start from an llvm policy, such as `pretrained-llvm`",
         )
 
     def learnable(feature: Feature) -> bool:
@@ -80,12 +81,7 @@ def first_policy(
     """`start` with any new features, or else an untrained policy. `builds` give the vocabulary."""
     logs = logs_of(builds)
     if not any(map(len, logs)):
-        raise CompilerOptError(
-            f"clang made no inlining decision in any of {len(logs)} module(s), so there is "
-            "nothing to learn\nEither they call no function that they define, or they are not "
-            "compiled for size.",
-            "extract the build again with --opt-level Oz",
-        )
+        raise no_decisions(len(logs))
     if vocabulary is None:
         values = np.concatenate([log.select([f.name for f in features]) for log in logs])
         vocabulary = vocabulary_of(features, values)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import functools
 import hashlib
 import shlex
@@ -108,11 +107,4 @@ def _cached(llvm: Llvm, name: str, make: Callable[[Path], None]) -> Path:
     for source in sorted(SOURCES.iterdir()):
         digest.update(source.read_bytes())
     path = files.cache_folder() / "plugin" / f"llvm{llvm.major}-{digest.hexdigest()[:16]}" / name
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
-                with files.new_file(path) as partial:
-                    make(partial.absolute())
-    return path
+    return files.made_once(path, make)
