@@ -161,6 +161,38 @@ def test_the_opcode_histogram_is_the_same_in_each_llvm(each_llvm, tmp_path):
     assert found == {ret: 1, logic: 1, load: 2, store: 1, call: 1}
 
 
+def test_mangled_names_are_scanned_alike_in_each_llvm(each_llvm, tmp_path):
+    source = """
+        void sink(const void *);
+        struct Apple; struct Pear;
+        template <class T, int N> struct Box {
+          Box() { sink(this); }
+          void operator+=(T *p) { sink(p); }
+          template <class U> void _M_put(T *, U *) { sink(this); }
+        };
+        struct _Hidden;
+        inline void plain(_Hidden *p) { sink(p); }
+        extern "C" inline void bare() { sink(0); }
+        void use(Apple *a, Pear *p) {
+          Box<Apple, 12> box; box += a; box._M_put(a, p); plain(0); bare();
+        }
+    """
+    corpus = make_corpus(tmp_path, each_llvm, {"p": {"a.cpp": source}})
+    with configured(gin_bindings=["Features.optional = ['names']"]):
+        steering = steer(each_llvm, None, log_also=feature_set("extended"))
+    log = compile_module(each_llvm, modules_of(corpus, each_llvm)[0], steering).decisions
+    names = ["callee_identifiers", "callee_own_identifiers", "caller_own_identifiers"]
+    names += ["callee_templates", "callee_is_reserved", "callee_is_constructor"]
+    rows = log.select([*names, "callee_is_operator"]).tolist()
+    assert {log.names[c]: row for c, row in zip(log.sites["callee"], rows, strict=True)} == {
+        "_ZN3BoxI5AppleLi12EEC2Ev": [2, 1, 2, 1, 0, 1, 0],
+        "_ZN3BoxI5AppleLi12EEpLEPS0_": [2, 1, 2, 1, 0, 0, 1],
+        "_ZN3BoxI5AppleLi12EE6_M_putI4PearEEvPS0_PT_": [4, 2, 1, 2, 1, 0, 0],
+        "_Z5plainP7_Hidden": [2, 2, 3, 0, 0, 0, 0],
+        "bare": [0, 0, 3, 0, 0, 0, 0],
+    }
+
+
 def test_a_widened_policy_decides_exactly_as_before(corpus, llvm, random_policy):
     old = random_policy("llvm")
     with configured(gin_bindings=[OPCODES]):

@@ -25,7 +25,7 @@ SPEC_LINE = re.compile(
 class FeatureSettings:
     """See docs/features.md."""
 
-    optional: tuple[Literal["callee_opcodes"], ...] = ()  # ours, to add to the extended set
+    optional: tuple[Literal["callee_opcodes", "names"], ...] = ()  # to add to the extended set
     plugin: tuple[str, ...] = ()  # spec lines of what `Plugin.sources` compute; extended set
     clang: tuple[str, ...] = ()  # spec lines of what a patched clang sends; both sets
     without: tuple[str, ...] = ()  # names to leave out of both sets

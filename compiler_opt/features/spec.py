@@ -167,7 +167,11 @@ NAME_FEATURES = (
 )
 
 # In the extended set only when `Features.optional` names them.
-OPTIONAL_FEATURES = (Feature("callee_opcodes", Source.PLUGIN, shape=(24,)), *NAME_FEATURES)
+_OPTIONAL = {
+    "callee_opcodes": (Feature("callee_opcodes", Source.PLUGIN, shape=(24,)),),
+    "names": NAME_FEATURES,
+}
+OPTIONAL_FEATURES = tuple(feature for group in _OPTIONAL.values() for feature in group)
 
 # LLVM has these, but ml-compiler-opt's spec and vocabularies do not.
 NEWER_THAN_ML_COMPILER_OPT = frozenset(
@@ -182,7 +186,7 @@ def feature_set(name: FeatureSet) -> tuple[Feature, ...]:
     settings = FeatureSettings()
     built_in = {f.name: f for f in (*LLVM_FEATURES, *PLUGIN_FEATURES, *OPTIONAL_FEATURES)}
     features = {f.name: f for f in (*LLVM_FEATURES, *PLUGIN_FEATURES)}
-    features |= {optional: built_in[optional] for optional in settings.optional}
+    features |= {f.name: f for group in settings.optional for f in _OPTIONAL[group]}
     for lines, source in ((settings.clang, Source.LLVM), (settings.plugin, Source.PLUGIN)):
         for feature in (_from_line(line, source) for line in lines):
             # A patched clang may change a feature, or take over one of the plugin's.
