@@ -14,6 +14,7 @@ from compiler_opt.corpus.fetch import fetch
 from compiler_opt.corpus.format import is_corpus
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.export.plugin import Plugin, plugin
+from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
 from compiler_opt.learn import folder
@@ -24,7 +25,7 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import DEFAULT_COMPILES, Request, paths, training
 from compiler_opt.learn.tune import FEWEST_BUILDS, Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
-from compiler_opt.policy.storage import PRETRAINED, save_policy
+from compiler_opt.policy.storage import SHIPPED, save_policy
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.build import Objective
@@ -76,7 +77,7 @@ def run(
     """Every stage, from a compilation database or a corpus. Calling it again resumes.
 
     `extraction` holds keyword arguments for `extract`. Without `start`, and if `pretrained`, the
-    shipped policy is the start wherever it beats the heuristic.
+    shipped policy for `features` is the start wherever it beats the heuristic.
     """
     request = Request(
         algorithm, features, compiles, minutes, start, paths(validate), None, icf, objective, seed
@@ -117,13 +118,13 @@ def _run_stages(
     extended = request.features == "extended"
     tries_shipped = (
         pretrained
-        and extended
         and request.start is None
         and request.algorithm == "counterfactual"
         and NetworkSettings().hidden == HIDDEN_UNITS
+        and not FeatureSettings().without
     )
     if tries_shipped:
-        request = dataclasses.replace(request, start=PRETRAINED)
+        request = dataclasses.replace(request, start=SHIPPED["extended" if extended else "llvm"])
 
     def share(modules: int) -> int:
         return _training_compiles(request, modules) if extended else request.compiles

@@ -111,6 +111,7 @@ def _require_exportable(policy: Policy, label: str) -> None:
         reasons.append("It has decisions tuned by name, and release mode shows a model no names.")
     raise CompilerOptError(
         "\n".join([f"{label} cannot be exported to LLVM's release mode", *reasons]),
-        "export a policy from `compiler-opt train CORPUS --features llvm --out RUN`, or "
-        "DIR/policy-llvm of `compiler-opt run`; deploy this one with `compiler-opt plugin`",
+        "export `pretrained-llvm`, a policy from `compiler-opt train CORPUS --features llvm "
+        "--out RUN`, or DIR/policy-llvm of `compiler-opt run`; deploy this one with "
+        "`compiler-opt plugin`",
     )

@@ -21,15 +21,20 @@ from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, Layer, Override, Polic
 FORMAT_VERSION = 1
 DESCRIPTION = "policy.json"
 _ARRAYS = "arrays.npz"
-PRETRAINED = Path(__file__).with_name("shipped") / "pretrained"
+# By feature set. Each goes by the name of its folder.
+SHIPPED = {
+    "extended": Path(__file__).with_name("shipped") / "pretrained",
+    "llvm": Path(__file__).with_name("shipped") / "pretrained-llvm",
+}
 _RESTORE = "restore the folder from a copy, or train the policy again"
 
 
 def policy_folder(name: files.StrPath) -> Path:
     """The folder that a path, or the name of a shipped policy, stands for."""
     path = Path(name)
-    if str(name) == PRETRAINED.name and not (path / DESCRIPTION).exists():
-        return PRETRAINED
+    for shipped in SHIPPED.values():
+        if str(name) == shipped.name and not (path / DESCRIPTION).exists():
+            return shipped
     if not (path / DESCRIPTION).exists() and (path / "policy" / DESCRIPTION).exists():
         return path / "policy"  # the folder of a run
     return path
@@ -45,7 +50,7 @@ def load_policy(name: files.StrPath) -> Policy:
         raise CompilerOptError(
             f"{folder} is not a policy: "
             + (f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"),
-            "give a policy folder such as RUN/policy, or the name `pretrained`",
+            "give a policy folder such as RUN/policy, or the name `pretrained` or `pretrained-llvm`",
         )
     description = files.read_json(folder / DESCRIPTION, _RESTORE)
     version = description.get("format_version") if isinstance(description, dict) else None

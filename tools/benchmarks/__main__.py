@@ -15,7 +15,7 @@ PARTS = {
     "targets": "ThinLTO, full LTO, AArch64 and Cortex-M",
     "scale": "memory and time of training on ten times the train split",
     "opcodes": "whether the callee's opcode histogram helps",
-    "pretrained": "the shipped policy on the test split",
+    "pretrained": "the shipped policies on the test split",
     "tuning": "`run` with 5,000 compiles, and what survives a later release",
 }
 

@@ -1,10 +1,10 @@
-"""The shipped policy on the test split, which took no part in making it."""
+"""The shipped policies on the test split, which took no part in making them."""
 
 from __future__ import annotations
 
 from benchmarks.bench import Bench, by_project, linked, table
 
-POLICIES = ("pretrained",)
+POLICIES = ("pretrained", "pretrained-llvm")
 
 
 def measure(bench: Bench) -> str:
