@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import multiprocessing
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from compiler_opt.corpus.fetch import fetch
-from pretraining.lane import FEATURES, Lane
+from compiler_opt.features.vocabulary import DEFAULT_FOLDER, save_vocabulary
+from pretraining.lane import FEATURES, run_lane
+from pretraining.selection import ship
 from pretraining.workspace import LANES, Workspace, weight
 
-ROUNDS = 30
+ROUNDS = 24
 
 
 def main() -> None:
@@ -25,12 +28,9 @@ def main() -> None:
     workspace = Workspace(folder)
     projects = sorted([*workspace.wide, *workspace.holdout], key=weight, reverse=True)
     _side_by_side(workspace.trace_heuristic, projects)
-    workspace.vocabulary()
-    _side_by_side(_run_lane, [(workspace, kind) for kind in FEATURES])
-
-
-def _run_lane(task: tuple[Workspace, str]) -> None:
-    Lane(*task).run(ROUNDS)
+    save_vocabulary(workspace.vocabulary(), DEFAULT_FOLDER.resolve())
+    _side_by_side(functools.partial(run_lane, workspace, ROUNDS), FEATURES)
+    _side_by_side(functools.partial(ship, workspace, ROUNDS), FEATURES)
 
 
 def _side_by_side(work: Callable[[Any], None], tasks: Iterable[Any]) -> None:

@@ -51,6 +51,10 @@ def untrained(workspace: Workspace, kind: str, seed: int) -> Policy:
     return dataclasses.replace(policy, growth_limit=TrainingSettings().ir_growth_limit)
 
 
+def run_lane(workspace: Workspace, rounds: int, kind: str) -> None:
+    Lane(workspace, kind).run(rounds)
+
+
 class Lane:
     def __init__(self, workspace: Workspace, kind: str) -> None:
         self.workspace, self.kind = workspace, kind

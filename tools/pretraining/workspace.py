@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler_opt import files
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
 from compiler_opt.learn.arena import Arena
@@ -78,10 +80,14 @@ class Workspace:
 
         return Evaluation(tuple(map(saving, builds)), ())
 
-    def judge(self, policy: Policy) -> Evaluation:
-        """On the held-out projects, by real links."""
-        with self.arena() as arena:
-            return self.compare(arena.build(self.holdout, steer(arena.llvm, policy)))
+    def judge(self, policy: Policy, name: str) -> Evaluation:
+        """On the held-out projects, by real links. The verdict is kept under `name`."""
+        path = self.folder / "verdicts" / f"{name}.json"
+        if not path.exists():
+            with self.arena() as arena:
+                builds = arena.build(self.holdout, steer(arena.llvm, policy))
+            files.write_json(path, dataclasses.asdict(self.compare(builds)))
+        return Evaluation.from_json(files.read_json(path))
 
     @functools.cached_property
     def _bytes(self) -> dict[str, dict[str, int]]:
