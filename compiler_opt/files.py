@@ -104,6 +104,18 @@ def made_once(path: Path, make: Callable[[Path], object]) -> Path:
     return path
 
 
+@contextlib.contextmanager
+def exclusively(lock: Path, busy: str) -> Iterator[None]:
+    """Holds a lock file, or fails with `busy`. The system lets go if this process is killed."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CompilerOptError(busy, "wait for it to end, or give another --out") from None
+        yield
+
+
 def require_replaceable(path: Path, marker: str) -> None:
     """Refuses a folder that holds anything, unless the glob `marker` shows it is our own."""
     if path.exists() and not path.is_dir():

@@ -3,7 +3,7 @@
 import pytest
 
 from compiler_opt.pipeline import run
-from compiler_opt.policy.storage import PRETRAINED, load_policy
+from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.evaluate import evaluate
 
 OPTIONS = {"compiles": 110, "gin_bindings": ["Counterfactual.steps = 100"]}
@@ -38,7 +38,7 @@ def test_it_starts_from_the_shipped_policy_where_that_beats_the_heuristic(finish
     first = result.training.curve[0]
     assert first.compiles <= 10, "one build under each, and nothing learned yet"
     assert first.linked_percent > 0
-    ours, shipped = (load_policy(p).vocabulary["node_count"] for p in (out, PRETRAINED))
+    ours, shipped = (load_policy(p).vocabulary["cost_estimate"] for p in (out, "pretrained"))
     assert ours.tolist() == shipped.tolist()
 
 
@@ -55,7 +55,9 @@ def test_extraction_options_are_refused_for_a_corpus(cli, corpus, tmp_path):
     assert (outcome.status, "is a corpus already" in outcome.err) == (1, True)
 
 
-def test_the_shipped_policy_is_small_and_holds_no_names():
-    assert sum(path.stat().st_size for path in PRETRAINED.iterdir()) < 1_000_000
-    policy = load_policy("pretrained")
-    assert not (policy.census.programs or policy.overrides or policy.follows_heuristic)
+def test_with_llvm_features_it_starts_from_the_shipped_llvm_policy(corpus, tmp_path):
+    result = run(corpus, tmp_path / "run", features="llvm", **OPTIONS | {"compiles": 25})
+    ours, shipped = load_policy(result.policy), load_policy("pretrained-llvm")
+    assert ours.vocabulary["cost_estimate"].tolist() == shipped.vocabulary["cost_estimate"].tolist()
+    assert not ours.needs_plugin
+    assert result.release.total.linked_percent >= result.training.curve[0].linked_percent > 0

@@ -7,7 +7,6 @@ corpus carries the stamps, and serves the next extraction.
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -84,14 +83,7 @@ class Store:
 def open_store(front_end: FrontEnd, corpus: Path) -> Iterator[Store]:
     """The work folder stays only if the block is interrupted, or the disk fails it."""
     work = corpus.with_name(f".{corpus.name}.unfinished")
-    work.mkdir(parents=True, exist_ok=True)
-    with (work / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CompilerOptError(
-                f"another extraction is writing {corpus}", "wait for it, or give another --out"
-            ) from None
+    with files.exclusively(work / "lock", f"another extraction is writing {corpus}"):
         try:
             yield Store(front_end, corpus, work)
         except CompilerOptError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,17 +23,10 @@ _CONTENTS = ("corpus", "validate", "from", "policy", "vocab")  # recorded as dig
 
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Holds the folder against other processes. The system lets go if this one is killed."""
+    """Holds the folder against other processes."""
     files.require_replaceable(folder, _LOCK)
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / _LOCK).open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CompilerOptError(
-                f"another run is using {folder}", "wait for it to end, or give another --out"
-            ) from None
+    with files.exclusively(folder / _LOCK, f"another run is using {folder}"):
         for place in (folder, *folder.glob("state*")):
             files.remove_partials(place)
         try:
