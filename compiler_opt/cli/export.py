@@ -15,7 +15,11 @@ EXAMPLE = "compiler-opt export pretrained-llvm --out model"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", metavar="POLICY", help="a policy with LLVM's features only, such as RUN/policy-llvm")
+    parser.add_argument(
+        "policy",
+        metavar="POLICY",
+        help="a policy with LLVM's features only, such as RUN/policy-llvm",
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
     check.add_corpus(parser)
     options.add_common(parser)

@@ -15,7 +15,9 @@ EXAMPLE = "compiler-opt plugin pretrained --out policy.so"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", metavar="POLICY", help="a policy folder, `pretrained` or `pretrained-llvm`")
+    parser.add_argument(
+        "policy", metavar="POLICY", help="a policy folder, `pretrained` or `pretrained-llvm`"
+    )
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the plugin; a CMake module goes beside it"
     )

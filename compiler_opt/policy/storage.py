@@ -50,7 +50,7 @@ def load_policy(name: files.StrPath) -> Policy:
         raise CompilerOptError(
             f"{folder} is not a policy: "
             + (f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"),
-            "give a policy folder such as RUN/policy, or the name `pretrained` or `pretrained-llvm`",
+            "give a policy folder such as RUN/policy, or `pretrained` or `pretrained-llvm`",
         )
     description = files.read_json(folder / DESCRIPTION, _RESTORE)
     version = description.get("format_version") if isinstance(description, dict) else None

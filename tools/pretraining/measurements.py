@@ -82,7 +82,9 @@ def measured(base: Graph, other: Graph, flips: Sequence[Flip], random: np.random
     rows: dict[Graph, list[int]] = {base: [], other: []}
     facts: dict[Graph, list[tuple[Any, ...]]] = {base: [], other: []}
 
-    def add(graph: Graph, among: Sequence[int], amounts: Sequence[float], *kind: bool) -> None:
+    def add(
+        graph: Graph, callee: int, among: Sequence[int], amounts: Sequence[float], *kind: bool
+    ) -> None:
         some = random.permutation(among)[:_MOST_ROWS].tolist()
         shares = [amount / len(some) for amount in amounts]
         rows[graph] += some
@@ -95,10 +97,10 @@ def measured(base: Graph, other: Graph, flips: Sequence[Flip], random: np.random
         calls = [len(credit.part.callers) for credit in found]
         for credit, count in zip(found, calls, strict=True):
             amounts = (credit.bytes_saved, count, count * per_call)
-            add(credit.winner, credit.rows, amounts, coupled, False)
+            add(credit.winner, callee, credit.rows, amounts, coupled, False)
         if coupled:
             amounts = (sum(credit.bytes_saved for credit in found), sum(calls), 0)
-            add(base, _openings(base, flip), amounts, True, True)
+            add(base, callee, _openings(base, flip), amounts, True, True)
     return Rows.join([Rows(all_values(g)[rows[g]], np.array(facts[g], FACTS)) for g in rows])
 
 
