@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from compiler_opt.corpus.format import Project
 from compiler_opt.learn.graph import Graph
@@ -11,7 +12,7 @@ from compiler_opt.progress import Stage
 from compiler_opt.rollout.build import Build, Objective, link_project
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.pool import Job, Pool
-from compiler_opt.toolchain.compile import Compiled, Steering
+from compiler_opt.toolchain.compile import Compiled, CompileError, Steering
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.module import Module
 
@@ -40,18 +41,25 @@ class Arena:
 
     def compile(self, jobs: Sequence[Job]) -> list[Compiled | None]:
         """The result of each job; None if its module is, or now gets, set aside."""
-        live = [index for index, job in enumerate(jobs) if not self.is_banned(job.module)]
-        # Largest first, so that no core is left with a long compile at the end.
-        live.sort(key=lambda index: -jobs[index].module.bitcode.stat().st_size)
+        live = self._live([job.module for job in jobs])
         results: list[Compiled | None] = [None] * len(jobs)
         for index, outcome in zip(live, self._pool.run(jobs[i] for i in live), strict=True):
-            self.compiles += 1
-            results[index] = self.failures.screen(outcome)
-            if results[index] is None:
-                self.banned.add(str(jobs[index].module.bitcode))
-            if self.stage:
-                self.stage.advance()
+            results[index] = self._accept(jobs[index].module, outcome)
         return results
+
+    def _live(self, modules: Sequence[Module]) -> list[int]:
+        """Those not set aside. Largest first, so that no core ends with a long compile."""
+        live = [index for index, module in enumerate(modules) if not self.is_banned(module)]
+        return sorted(live, key=lambda index: -modules[index].bitcode.stat().st_size)
+
+    def _accept(self, module: Module, outcome: Compiled | CompileError) -> Compiled | None:
+        self.compiles += 1
+        result = self.failures.screen(outcome)
+        if result is None:
+            self.banned.add(str(module.bitcode))
+        if self.stage:
+            self.stage.advance()
+        return result
 
     def is_banned(self, module: Module) -> bool:
         return str(module.bitcode) in self.banned
@@ -75,24 +83,39 @@ class Arena:
         A module that is set aside keeps its object from `fallback`: given the heuristic's builds,
         it then saves nothing.
         """
-        jobs = {
-            (p, m): Job(module, steering)
-            for p, build in enumerate(builds)
-            for m, module in enumerate(build.project.modules)
-            if (steering := choose(p, m)) is not None
-        }
-        results = dict(zip(jobs, self.compile(list(jobs.values())), strict=True))
-        rebuilt = []
-        for p, (build, spare) in enumerate(zip(builds, fallback or builds, strict=True)):
+        return list(self.rebuild_each(builds, choose, fallback))
+
+    def rebuild_each(
+        self, builds: Sequence[Build], choose: Choice, fallback: Sequence[Build] | None = None
+    ) -> Iterator[Build]:
+        """`rebuild`, a project at a time. The cores compile on while one is chosen for, or used."""
+        places = [(p, m) for p, b in enumerate(builds) for m in self._live(b.project.modules)]
+        running: collections.deque[tuple[int, int]] = collections.deque()
+        results: dict[tuple[int, int], Compiled | None] = {}
+
+        def jobs() -> Iterator[Job]:
+            for p, m in places:
+                if (steering := choose(p, m)) is not None:
+                    running.append((p, m))
+                    yield Job(builds[p].project.modules[m], steering)
+
+        def finish(p: int) -> Build:
+            build, spare = builds[p], (fallback or builds)[p]
             compiled = tuple(
                 spare.compiled[m]
                 if self.is_banned(module)
                 else results.get((p, m)) or build.compiled[m]
                 for m, module in enumerate(build.project.modules)
             )
-            same = compiled == build.compiled
-            rebuilt.append(build if same else self.link(build.project, compiled))
-        return rebuilt
+            return build if compiled == build.compiled else self.link(build.project, compiled)
+
+        finished = 0
+        for outcome in self._pool.run(jobs()):
+            p, m = running.popleft()
+            results[p, m] = self._accept(builds[p].project.modules[m], outcome)
+            yield from map(finish, range(finished, p))
+            finished = p
+        yield from map(finish, range(finished, len(builds)))
 
     def link(self, project: Project, compiled: Sequence[Compiled]) -> Build:
         return link_project(self.llvm, project, compiled, self.icf)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from compiler_opt.learn.flips import Flip, candidates, choose_flips, overrides_f
 from compiler_opt.learn.graph import Graph
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
+from compiler_opt.policy.policy import Override
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.toolchain.compile import PluginSteering, Steering
 from compiler_opt.toolchain.decisions import name_key
@@ -29,29 +30,34 @@ class Trial:
 
 
 def build_flipped(
-    arena: Arena, graphs: Sequence[Graph], flips: Sequence[Sequence[Flip]], steering: Steering
+    arena: Arena, graphs: Sequence[Graph], flips: Iterable[Sequence[Flip]], steering: Steering
 ) -> list[Trial]:
     """A trial for each project whose flips the arena's allowance can pay for.
 
-    `steering` is what made the graphs' builds.
+    `steering` is what made the graphs' builds. A project's flips are drawn from `flips` while the
+    project before it compiles.
     """
     assert isinstance(steering, PluginSteering)
-    forced, allowance = [], arena.allowance
-    for graph, wanted in zip(graphs, flips, strict=True):
-        overrides = overrides_for(graph, wanted)
-        forced.append(overrides if len(overrides) <= allowance else {})
-        allowance -= len(forced[-1])
+    upcoming, allowance = iter(flips), arena.allowance
+    made: list[Sequence[Flip]] = []
+    forced: list[dict[int, list[Override]]] = []
 
     def choose(project: int, module: int) -> Steering:
+        nonlocal allowance
+        while len(made) <= project:
+            made.append(next(upcoming))
+            overrides = overrides_for(graphs[len(forced)], made[-1])
+            forced.append(overrides if len(overrides) <= allowance else {})
+            allowance -= len(forced[-1])
         if module not in forced[project]:
             return None
         return PluginSteering(steering.model, blob.encode_forced(forced[project][module]))
 
-    builds = arena.rebuild([graph.build for graph in graphs], choose)
+    builds = arena.rebuild_each([graph.build for graph in graphs], choose)
     return [
-        Trial(graph, arena.graph(build), made)
-        for graph, build, made in zip(graphs, builds, flips, strict=True)
-        if build is not graph.build
+        Trial(graphs[project], arena.graph(build), made[project])
+        for project, build in enumerate(builds)
+        if build is not graphs[project].build
     ]
 
 
@@ -72,16 +78,17 @@ class Explorer:
     ) -> list[Trial]:
         """One build with flips: of the weighty, the doubtful and the untried first."""
         settings = self._settings
-        chosen = []
-        for graph, score in zip(graphs, scores, strict=True):
+
+        def flips_for(graph: Graph, score: Floats) -> Sequence[Flip]:
             priority = (
                 np.log(graph.stakes)
                 - np.abs(score) / settings.temperature
                 - settings.novelty * self._times_tried(graph)
             )
             order = candidates(graph, priority, random)
-            chosen.append(choose_flips(graph, order, settings.most_parts, random))
-        trials = build_flipped(arena, graphs, chosen, steering)
+            return choose_flips(graph, order, settings.most_parts, random)
+
+        trials = build_flipped(arena, graphs, map(flips_for, graphs, scores), steering)
         for trial in trials:
             callees = np.array([c for flip in trial.flips for c in flip.callees], np.uint64)
             coverage = np.array([f.coverage for f in trial.flips for _ in f.callees], np.float32)
