@@ -29,12 +29,12 @@ from pretraining.workspace import Workspace, summary, weight
 GROUPS = 6  # rounds in one pass over the corpus
 _FLIP_BUILDS = 2
 # The size of a module says more about which project it is in than about what to inline.
-_OF_THE_MODULE = ("node_count", "edge_count")
+OF_THE_MODULE = ("node_count", "edge_count")
 FEATURES = {
     "extended": tuple(
         feature
         for feature in (*LLVM_FEATURES, *PLUGIN_FEATURES, *NAME_FEATURES)
-        if feature.source is not Source.CENSUS and feature.name not in _OF_THE_MODULE
+        if feature.source is not Source.CENSUS and feature.name not in OF_THE_MODULE
     ),
     "llvm": LLVM_FEATURES,
 }
