@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from pretraining import lane, selection
+from pretraining import lane, refit, selection
 from pretraining.measurements import FACTS
 from pretraining.teaching import Teaching, weights
 from pretraining.workspace import Workspace
@@ -24,8 +24,10 @@ def workspace(llvm, corpus, tmp_path_factory):
     for project in (*workspace.wide, *workspace.holdout):
         workspace.trace_heuristic(project)
     with pytest.MonkeyPatch.context() as patch:
-        for module in (lane, selection):
-            patch.setattr(module, "GROUPS", 1)
+        patch.setattr(lane, "GROUPS", 1)
+        patch.setattr(lane, "OWN_ROUNDS", 1)
+        patch.setattr(refit, "STEPS", 500)
+        patch.setattr(selection, "SEEDS", range(2))
         for rounds in range(1, ROUNDS + 1):  # in turns, for each lane waits for the other
             for kind in lane.FEATURES:
                 lane.run_lane(workspace, rounds, kind)
@@ -37,10 +39,11 @@ def test_it_ships_the_best_candidate(workspace, kind, tmp_path, monkeypatch):
     monkeypatch.setitem(selection.SHIPPED, kind, tmp_path / "policy")
     selection.ship(workspace, ROUNDS, kind)
     policy = load_policy(tmp_path / "policy")
-    verdicts = [workspace.judge(policy, f"{kind}-{end}") for end in range(1, ROUNDS + 1)]
+    verdicts = [workspace.judge(policy, f"{kind}-seed-{seed}") for seed in selection.SEEDS]
     afresh = workspace.judge(policy, f"{kind}-shipped")
     assert selection.merit(afresh) == max(map(selection.merit, verdicts)) > 0
     assert policy.needs_plugin == (kind == "extended")
+    assert not {"node_count", "edge_count"} & set(policy.used_names)
 
 
 def test_resuming_gives_the_weights_of_an_uninterrupted_run(workspace, tmp_path):
@@ -62,3 +65,13 @@ def test_no_callee_outweighs_the_cap_and_a_tie_goes_to_the_heuristic():
     facts["bytes"] = random.normal(0, 1e4, 500)
     totals = np.bincount(facts["callee"].astype(int), np.abs(weights(facts, Teaching())))
     assert totals == pytest.approx(Teaching().most_bytes)
+
+
+def test_a_partner_is_any_row_of_the_same_callee_project_and_round():
+    random = np.random.default_rng(0)
+    facts = np.zeros(200, FACTS)
+    facts["callee"], facts["project"], facts["round"] = random.integers(0, 3, (3, 200))
+    rows = random.integers(0, 200, (100, 50))
+    found = refit.partners(facts, rows, random)
+    assert (facts[found] == facts[rows]).all()
+    assert set(found.ravel()) == set(range(200))

@@ -15,7 +15,7 @@ from pretraining.lane import FEATURES, run_lane
 from pretraining.selection import ship
 from pretraining.workspace import LANES, Workspace, weight
 
-ROUNDS = 24
+ROUNDS = 30
 
 
 def main() -> None:

@@ -23,18 +23,20 @@ from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.steering import steer
 from pretraining.measurements import LOGGED, Rows, anchors, measured
+from pretraining.refit import refit, without
 from pretraining.teaching import Teaching, clone_heuristic, teach
 from pretraining.workspace import Workspace, summary, weight
 
 GROUPS = 6  # rounds in one pass over the corpus
+OWN_ROUNDS = 24  # after these, a lane measures around a refit, to find that one's mistakes
 _FLIP_BUILDS = 2
 # The size of a module says more about which project it is in than about what to inline.
-OF_THE_MODULE = ("node_count", "edge_count")
+_OF_THE_MODULE = ("node_count", "edge_count")
 FEATURES = {
     "extended": tuple(
         feature
         for feature in (*LLVM_FEATURES, *PLUGIN_FEATURES, *NAME_FEATURES)
-        if feature.source is not Source.CENSUS and feature.name not in OF_THE_MODULE
+        if feature.source is not Source.CENSUS and feature.name not in _OF_THE_MODULE
     ),
     "llvm": LLVM_FEATURES,
 }
@@ -49,6 +51,11 @@ def untrained(workspace: Workspace, kind: str, seed: int) -> Policy:
     if kind == "llvm":
         return policy
     return dataclasses.replace(policy, growth_limit=TrainingSettings().ir_growth_limit)
+
+
+def refitted(workspace: Workspace, kind: str, measured: Rows, seed: int) -> Policy:
+    start = without(untrained(workspace, kind, seed), _OF_THE_MODULE)
+    return refit(start, measured, workspace.sizes, seed)
 
 
 def run_lane(workspace: Workspace, rounds: int, kind: str) -> None:
@@ -79,20 +86,23 @@ class Lane:
     def _round(self, number: int) -> Checkpoint:
         random = np.random.default_rng([self.index, number])
         projects, stored = self._group(number), Checkpoint()
+        if number >= OWN_ROUNDS:
+            self.policy = refitted(self.workspace, self.kind, Rows.join(self.measured), number)
         with self.workspace.arena() as arena:
             builds, rows = self._measure(arena, projects, number, random)
         evaluation = self.workspace.compare(builds)
         print(f"{self.kind}, round {number}: {summary(evaluation)}", flush=True)
         self._take(rows, number)
-        self.policy = teach(
-            self.fitter,
-            self.policy,
-            Rows.join(self.measured),
-            Rows.join(self.anchors),
-            self.workspace.sizes,
-            Teaching(),
-            random,
-        )
+        if number < OWN_ROUNDS:
+            self.policy = teach(
+                self.fitter,
+                self.policy,
+                Rows.join(self.measured),
+                Rows.join(self.anchors),
+                self.workspace.sizes,
+                Teaching(),
+                random,
+            )
         stored.facts["compiles"] = arena.compiles
         stored.put_policy("policy", self.policy)
         stored.put_arrays("explorer", self.explorer.state())

@@ -24,15 +24,18 @@ _BATCH = 128
 _LEARNING_RATE = 2e-3
 _WEIGHT_DECAY = 1.5
 _NOISE = 0.1  # on each input
+_COHERENCE = 1.5  # weight of deciding alike about all calls to a callee that could vanish
 
 
 def refit(untrained: Policy, measured: Rows, sizes: NDArray[Any], seed: int) -> Policy:
     """`sizes` are the projects' linked bytes. Large and small ones count nearly alike."""
     saved = weights(measured.facts, _TEACHING) * sizes[measured.facts["project"]] ** -0.75
     chances = np.abs(saved) / np.abs(saved).sum()
-    rows = np.random.default_rng(seed).choice(len(saved), (STEPS, _BATCH), p=chances)
+    random = np.random.default_rng(seed)
+    rows = random.choice(len(saved), (STEPS, _BATCH), p=chances)
+    rows = np.concatenate([rows, partners(measured.facts, rows, random)], axis=1)
     inputs = tf.constant(untrained.preprocess(measured.columns(untrained.used)))
-    targets = tf.constant((saved > 0).astype(np.float32)[:, None])
+    targets = tf.constant(np.stack([saved > 0, measured.facts["coupled"]], axis=1), tf.float32)
     batches = tf.data.Dataset.from_tensor_slices(rows).map(
         lambda batch: (tf.gather(inputs, batch), tf.gather(targets, batch))
     )
@@ -43,9 +46,26 @@ def refit(untrained: Policy, measured: Rows, sizes: NDArray[Any], seed: int) -> 
     rate = keras.optimizers.schedules.PolynomialDecay(_LEARNING_RATE, STEPS, 0)
     optimiser = keras.optimizers.AdamW(rate, weight_decay=_WEIGHT_DECAY, beta_2=0.99)
     optimiser.exclude_from_weight_decay(var_names=["bias"])
-    model.compile(optimiser, keras.losses.BinaryCrossentropy(True), steps_per_execution=500)
+    model.compile(optimiser, _loss, steps_per_execution=500)
     model.fit(batches, verbose=0)
     return network.with_weights(untrained, stack)
+
+
+def partners(facts: NDArray[Any], rows: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:
+    """For each of `rows`, any row about the same callee from the same project and round."""
+    keys = np.stack([facts[name].astype(np.uint64) for name in ("project", "round", "callee")])
+    _, group, counts = np.unique(keys, axis=1, return_inverse=True, return_counts=True)
+    starts, own = np.cumsum(counts) - counts, group.ravel()[rows]
+    return np.argsort(group.ravel(), kind="stable")[starts[own] + random.integers(counts[own])]
+
+
+def _loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    """A batch's second half holds the partners of its first."""
+    inline, coupled = tf.unstack(targets[:_BATCH], 2, axis=1)
+    score, partner = scores[:_BATCH, 0], scores[_BATCH:, 0]
+    # Inlining only some of the calls pays for the copies and keeps the body.
+    split = coupled * tf.square(tf.sigmoid(score) - tf.sigmoid(partner))
+    return tf.nn.sigmoid_cross_entropy_with_logits(inline, score) + _COHERENCE * split
 
 
 def without(policy: Policy, names: tuple[str, ...]) -> Policy:

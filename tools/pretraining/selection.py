@@ -10,9 +10,8 @@ from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.policy.storage import SHIPPED, save_policy
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.llvm import find_llvm
-from pretraining.lane import FEATURES, OF_THE_MODULE, round_file, untrained
+from pretraining.lane import FEATURES, refitted, round_file
 from pretraining.measurements import Rows
-from pretraining.refit import refit, without
 from pretraining.workspace import Workspace, summary
 
 SEEDS = range(3)  # each gives a candidate
@@ -28,8 +27,7 @@ def ship(workspace: Workspace, rounds: int, kind: str) -> None:
     measured = Rows.join([Rows.read(checkpoint, "measured") for checkpoint in stored])
     judged = []
     for seed in SEEDS:
-        start = without(untrained(workspace, kind, seed), OF_THE_MODULE)
-        policy = refit(start, measured, workspace.sizes, seed)
+        policy = refitted(workspace, kind, measured, seed)
         evaluation = workspace.judge(policy, f"{kind}-seed-{seed}")
         print(f"{kind}, seed {seed}, held out: {summary(evaluation)}", flush=True)
         judged.append((merit(evaluation), seed, policy))
