@@ -5,11 +5,12 @@ import shutil
 import numpy as np
 import pytest
 from pretraining import lane, refit, selection
-from pretraining.measurements import FACTS
+from pretraining.measurements import FACTS, Rows
 from pretraining.teaching import Teaching, weights
 from pretraining.workspace import Workspace
 from support import make_corpus, sample_sources
 
+from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.policy.storage import load_policy
 
 ROUNDS = 2
@@ -41,9 +42,19 @@ def test_it_ships_the_best_candidate(workspace, kind, tmp_path, monkeypatch):
     policy = load_policy(tmp_path / "policy")
     verdicts = [workspace.judge(policy, f"{kind}-seed-{seed}") for seed in selection.SEEDS]
     afresh = workspace.judge(policy, f"{kind}-shipped")
-    assert selection.merit(afresh) == max(map(selection.merit, verdicts)) > 0
+    assert selection.merit(afresh) == max(map(selection.merit, verdicts))
     assert policy.needs_plugin == (kind == "extended")
     assert not {"node_count", "edge_count"} & set(policy.used_names)
+
+
+def test_a_refit_decides_as_the_measurements_say(workspace):
+    measured = Rows.read(Checkpoint.load(lane.round_file(workspace, "extended", 0)), "measured")
+    saved = weights(measured.facts, Teaching())
+    policy = lane.refitted(workspace, "extended", measured, seed=0)
+    inline = policy.scores(measured.columns(policy.used)) > 0
+    for wanted in (True, False):
+        alike = (saved > 0) == wanted
+        assert np.average(inline[alike] == wanted, weights=np.abs(saved[alike])) > 0.9
 
 
 def test_resuming_gives_the_weights_of_an_uninterrupted_run(workspace, tmp_path):

@@ -111,7 +111,8 @@ def test_when_nothing_beats_the_heuristic_the_policy_follows_it(cli, llvm, tmp_p
 def test_a_corpus_without_decisions_says_why(cli, llvm, tmp_path):
     corpus = make_corpus(tmp_path / "corpus", llvm, {"p": {"a.c": "int f(void) { return 1; }"}})
     outcome = cli("train", corpus, "--out", tmp_path / "run")
-    assert (outcome.status, "no inlining decision" in outcome.err) == (1, True)
+    assert outcome.status == 1
+    assert "none of the 1 module(s) has an inlining decision" in outcome.err
 
 
 def test_a_missing_vocabulary_stops_training_at_once(cli, corpus, tmp_path, random_policy):

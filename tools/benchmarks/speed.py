@@ -43,8 +43,8 @@ def measure(bench: Bench) -> str:
 
 
 def _training(bench: Bench) -> dict[str, float]:
-    """Makes the last headline run anew, so that `learning` need not."""
-    corpus, seed = bench.corpus("train"), SEEDS[-1]
+    """Makes one headline run anew, so that `learning` need not."""
+    corpus, seed = bench.corpus("train"), SEEDS[1]
     out = bench.run_folder(run_name("train", "extended", seed))
     shutil.rmtree(out, ignore_errors=True)
     training_plugin(find_llvm())  # which is built once for each machine
