@@ -25,7 +25,7 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import DEFAULT_COMPILES, Request, paths, training
 from compiler_opt.learn.tune import FEWEST_BUILDS, Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
-from compiler_opt.policy.storage import SHIPPED, save_policy
+from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.build import Objective
@@ -135,7 +135,7 @@ def _run_stages(
         result = loop.run()
         release = result.evaluation
         if extended:
-            release = _fit_for_release(loop, out, request.compiles)
+            release = _fit_for_release(loop, out, request.compiles, tries_shipped)
             result = dataclasses.replace(result, compiles=loop.arena.compiles)
             result = _tune(loop, out, result)
         links = any(module.lto for project in loop.plan.training for module in project.modules)
@@ -175,14 +175,15 @@ def _release_attempts(compiles: int, modules: int) -> int:
     return min(max(compiles // (8 * modules), 1), 3)
 
 
-def _fit_for_release(loop: Loop, out: Path, compiles: int) -> Evaluation:
+def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -> Evaluation:
     from compiler_opt.learn.release import fit_release_policy
 
     arena = loop.arena
 
     def fit() -> dict[str, Any]:
         attempts = _release_attempts(compiles, count_modules(loop.plan.training))
-        policy, evaluation = fit_release_policy(loop, attempts)
+        start = load_policy(SHIPPED["llvm"]) if from_shipped else None
+        policy, evaluation = fit_release_policy(loop, attempts, start)
         save_policy(policy, out / "policy-llvm")
         stage = Checkpoint({"evaluation": dataclasses.asdict(evaluation)})
         stage.put_arena(arena)

@@ -42,6 +42,13 @@ def test_it_starts_from_the_shipped_policy_where_that_beats_the_heuristic(finish
     assert ours.tolist() == shipped.tolist()
 
 
+def test_the_release_policy_starts_from_the_shipped_one(finished, corpus):
+    out, result = finished
+    (shipped,) = evaluate(corpus, ["pretrained-llvm"]).evaluations.values()
+    assert result.release.total.linked_percent >= shipped.total.linked_percent > 0
+    assert "node_count" in load_policy(out / "policy-llvm").unused
+
+
 def test_finished_stages_are_not_redone(finished, corpus):
     out, result = finished
     products = [out / "policy", out / "policy-llvm", out / "export"]

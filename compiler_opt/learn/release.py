@@ -16,23 +16,33 @@ from compiler_opt.learn.loop import Loop
 from compiler_opt.learn.plan import count_modules
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy.policy import Policy, new_policy
+from compiler_opt.policy.widen import widen
 from compiler_opt.rollout.savings import Evaluation
 
 
-def fit_release_policy(loop: Loop, attempts: int) -> tuple[Policy, Evaluation]:
+def fit_release_policy(
+    loop: Loop, attempts: int, start: Policy | None
+) -> tuple[Policy, Evaluation]:
     """The best of `attempts` policies with LLVM's features alone, and its measured saving.
 
     Each attempt costs one build and explores nothing: it learns from the run's measurements, and
-    from what the attempt before it changed.
+    from what the attempt before it changed. Of several attempts, `start` itself is the first.
+    Without one the fit begins as a copy of the run's decisions, which is the poorer start: LLVM's
+    features cannot tell apart the calls that the census does.
     """
     arena, baseline = loop.arena, loop.baseline
     random = np.random.default_rng([loop.plan.seed, 0, 4])
     features = [feature for feature in loop.best.features if feature.source is Source.LLVM]
-    policy = new_policy(features, loop.best.vocabulary, loop.plan.seed, NetworkSettings().hidden)
+    vocabulary = loop.best.vocabulary
+    if start is None:
+        policy = new_policy(features, vocabulary, loop.plan.seed, NetworkSettings().hidden)
+    else:
+        policy = widen(start, features, vocabulary)
     learner = CounterfactualLearner(policy)
     if isinstance(loop.learner, CounterfactualLearner):
         learner.adopt_measurements(loop.learner)
-    policy = learner.imitate(policy, loop.builds, random)
+    if start is None:
+        policy = learner.imitate(policy, loop.builds, random)
 
     best = (-math.inf, policy, judge.compare(arena, baseline, baseline))
     seen, built = loop.builds, baseline
@@ -40,9 +50,10 @@ def fit_release_policy(loop: Loop, attempts: int) -> tuple[Policy, Evaluation]:
         "fitting for release mode", attempts * count_modules(loop.plan.judged)
     ) as stage:
         arena.stage, arena.ceiling = stage, 0
-        for _ in range(attempts):
+        for attempt in range(attempts):
             round_ = Round(policy, seen, None, arena, random, loop.definitions)
-            policy, _ = learner.improve(round_)
+            if start is None or attempt or attempts == 1:
+                policy, _ = learner.improve(round_)
             if not policy.is_finite:
                 break
             after = judge.rebuild_under(arena, policy, built, baseline)
