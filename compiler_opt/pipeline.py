@@ -18,11 +18,12 @@ from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
 from compiler_opt.learn import folder
+from compiler_opt.learn.budgets import DEFAULT_COMPILES, DEMO_COMPILES
 from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.plan import count_modules
 from compiler_opt.learn.result import Algorithm, TrainResult, save_result
 from compiler_opt.learn.settings import NetworkSettings
-from compiler_opt.learn.train import DEFAULT_COMPILES, Request, paths, training
+from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import FEWEST_BUILDS, Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
 from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy
@@ -36,7 +37,6 @@ from compiler_opt.toolchain.link import Icf
 if TYPE_CHECKING:
     from compiler_opt.learn.loop import Loop
 
-DEMO_COMPILES = 360
 _DEMO_PROJECT = "fasttext"
 # Training gains fastest for about this many builds; after that, tuning gains more for a compile.
 _TRAINING_BUILDS = 12

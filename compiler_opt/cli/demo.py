@@ -5,12 +5,13 @@ from __future__ import annotations
 import argparse
 
 from compiler_opt.cli.run import add_pipeline_arguments, finish, pipeline_options
+from compiler_opt.learn.budgets import DEMO_COMPILES
 
 EXAMPLE = "compiler-opt demo --compiles 360 --out out/demo"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_pipeline_arguments(parser, "out/demo", 360)
+    add_pipeline_arguments(parser, "out/demo", DEMO_COMPILES)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
+from compiler_opt.learn.budgets import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
     from compiler_opt.pipeline import RunResult
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", metavar="INPUT", help="compile_commands.json, its build folder, or a corpus"
     )
-    add_pipeline_arguments(parser, "out/run", 2000)
+    add_pipeline_arguments(parser, "out/run", DEFAULT_COMPILES)
     add_extraction_arguments(parser)
 
 

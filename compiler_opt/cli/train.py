@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.learn.budgets import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
     from compiler_opt.learn.result import TrainResult
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 EXAMPLE = "compiler-opt train corpus --features extended --compiles 2000 --out run"
 
 
-def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int = 2000) -> None:
+def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int = DEFAULT_COMPILES) -> None:
     """The flags of every command that searches with clang in the loop."""
     parser.add_argument(
         "--compiles",

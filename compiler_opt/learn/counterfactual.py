@@ -13,7 +13,7 @@ from compiler_opt.features.quantiles import split_columns
 from compiler_opt.learn import flips
 from compiler_opt.learn.credit import credits
 from compiler_opt.learn.explorer import Explorer
-from compiler_opt.learn.fit import Fitter, Lesson
+from compiler_opt.learn.fit import Fitter, Lesson, targets_from_decisions, targets_from_scores
 from compiler_opt.learn.graph import Graph
 from compiler_opt.learn.learner import Round
 from compiler_opt.learn.settings import CounterfactualSettings
@@ -23,7 +23,6 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.build import Build
 
 _ROWS_PER_CREDIT = 4  # copies of one decision in many modules teach little more
-_SUREST = 4.0  # the largest score that an anchor asks for, so that it can still be overruled
 
 
 class CounterfactualLearner:
@@ -47,9 +46,7 @@ class CounterfactualLearner:
         logs = logs_of(builds)
         inline = np.concatenate([log.sites["inline"] for log in logs])
         values = np.concatenate([log.select(policy.used_names) for log in logs])
-        lesson = Lesson(
-            values, _chance(np.where(inline, _SUREST, -_SUREST)), np.ones(len(inline)), 1
-        )
+        lesson = Lesson(values, targets_from_decisions(inline), np.ones(len(inline)), 1)
         steps, batch = self._settings.steps // 2 + 1, self._settings.batch
         return self._fitter.fit(policy, [lesson], steps, batch, random)[0]
 
@@ -72,7 +69,7 @@ class CounterfactualLearner:
         )
         anchors = Lesson(
             np.concatenate(values),
-            _chance(np.clip(np.concatenate(scores), -_SUREST, _SUREST)),
+            targets_from_scores(np.concatenate(scores)),
             np.concatenate([graph.stakes for graph in graphs]),
             settings.anchor,
         )
@@ -155,7 +152,3 @@ class CounterfactualLearner:
         self._values, self._bytes_saved = state["values"], state["bytes_saved"]
         self._explorer.restore(state)
         self._fitter.optimiser.restore(state)
-
-
-def _chance(scores: NDArray[np.floating]) -> Floats:
-    return (1 / (1 + np.exp(-scores))).astype(np.float32)

@@ -15,6 +15,16 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.quiet_tf import tf
 
 _LEARNING_RATE = 1e-3
+_SUREST = 4.0  # the largest score that a target asks for, so that it can still be overruled
+
+
+def targets_from_scores(scores: NDArray[np.floating]) -> Floats:
+    """The targets that hold a policy near these scores."""
+    return (1 / (1 + np.exp(-np.clip(scores, -_SUREST, _SUREST)))).astype(np.float32)
+
+
+def targets_from_decisions(inline: NDArray[np.bool_]) -> Floats:
+    return targets_from_scores(np.where(inline, _SUREST, -_SUREST))
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from compiler_opt.features.vocabulary import covered_by, load_vocabulary
 from compiler_opt.files import StrPath
 from compiler_opt.learn import folder
 from compiler_opt.learn.arena import Arena
+from compiler_opt.learn.budgets import DEFAULT_COMPILES
 from compiler_opt.learn.plan import count_modules, make_plan
 from compiler_opt.learn.result import Algorithm, TrainResult
 from compiler_opt.learn.start import choose_features
@@ -31,8 +32,6 @@ from compiler_opt.toolchain.llvm import Llvm, install_command
 
 if typing.TYPE_CHECKING:
     from compiler_opt.learn.loop import Loop
-
-DEFAULT_COMPILES = 2000
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.learn import folder, judge
 from compiler_opt.learn.arena import Arena
+from compiler_opt.learn.budgets import DEFAULT_COMPILES
 from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.explorer import Explorer
 from compiler_opt.learn.plan import count_modules
@@ -23,7 +24,6 @@ from compiler_opt.learn.search import search_round
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.learn.start import logs_of
 from compiler_opt.learn.train import (
-    DEFAULT_COMPILES,
     paths,
     require_choice,
     require_plugin,

@@ -18,12 +18,13 @@ from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.explorer import Explorer
 from compiler_opt.learn.fit import Fitter
 from compiler_opt.learn.flips import flips_between
+from compiler_opt.learn.groups import Groups
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.steering import steer
 from pretraining.measurements import LOGGED, Rows, anchors, measured
-from pretraining.refit import refit, without
+from pretraining.refit import refit
 from pretraining.teaching import Teaching, clone_heuristic, teach
 from pretraining.workspace import Workspace, summary, weight
 
@@ -54,8 +55,10 @@ def untrained(workspace: Workspace, kind: str, seed: int) -> Policy:
 
 
 def refitted(workspace: Workspace, kind: str, measured: Rows, seed: int) -> Policy:
-    start = without(untrained(workspace, kind, seed), _OF_THE_MODULE)
-    return refit(start, measured, workspace.sizes, seed)
+    start = untrained(workspace, kind, seed)
+    groups = Groups(start)
+    groups.alive[0] = ~np.isin(start.used_names, _OF_THE_MODULE)
+    return refit(groups.without_dead(start), measured, workspace.sizes, seed)
 
 
 def run_lane(workspace: Workspace, rounds: int, kind: str) -> None:

@@ -53,9 +53,6 @@ class Rows:
     def write(self, checkpoint: Checkpoint, name: str) -> None:
         checkpoint.put_arrays(name, vars(self))
 
-    def where(self, chosen: NDArray[Any]) -> Rows:
-        return Rows(self.values[chosen], self.facts[chosen])
-
     def columns(self, features: Sequence[Feature]) -> Floats:
         columns = split_columns(LOGGED, self.values)
         return np.concatenate([columns[feature.name] for feature in features], axis=1)

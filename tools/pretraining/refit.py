@@ -6,14 +6,13 @@ to other code.
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.policy import network
-from compiler_opt.policy.policy import Layer, Policy
+from compiler_opt.policy.policy import Policy
 from compiler_opt.quiet_tf import keras, tf
 from pretraining.measurements import Rows
 from pretraining.teaching import Teaching, weights
@@ -66,14 +65,3 @@ def _loss(targets: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
     # Inlining only some of the calls pays for the copies and keeps the body.
     split = coupled * tf.square(tf.sigmoid(score) - tf.sigmoid(partner))
     return tf.nn.sigmoid_cross_entropy_with_logits(inline, score) + _COHERENCE * split
-
-
-def without(policy: Policy, names: tuple[str, ...]) -> Policy:
-    """`policy`, with those of `names` that it has declared unused."""
-    kept = np.repeat([f.name not in names for f in policy.used], [2 * f.width for f in policy.used])
-    first, *rest = policy.layers
-    return dataclasses.replace(
-        policy,
-        unused=policy.unused | set(names).intersection(policy.used_names),
-        layers=(Layer(first.kernel[kept], first.bias), *rest),
-    )

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt.learn.fit import Fitter, Lesson
+from compiler_opt.learn.fit import Fitter, Lesson, targets_from_decisions, targets_from_scores
 from compiler_opt.policy.policy import Policy
 from pretraining.measurements import Rows
 
-_SUREST = 4.0
 _BATCH = 128
 
 
@@ -58,7 +57,7 @@ def teach(
         Lesson(measured.columns(policy.used), (saved > 0).astype(np.float32), np.abs(saved), 1),
         Lesson(
             held,
-            _chance(policy.scores(held)),
+            targets_from_scores(policy.scores(held)),
             anchors.facts["bytes"] * voice[anchors.facts["project"]],
             teaching.anchor,
         ),
@@ -69,10 +68,6 @@ def teach(
 def clone_heuristic(
     fitter: Fitter, policy: Policy, anchors: Rows, random: np.random.Generator
 ) -> Policy:
-    targets = _chance(np.where(anchors.facts["heuristic"], _SUREST, -_SUREST))
+    targets = targets_from_decisions(anchors.facts["heuristic"])
     lesson = Lesson(anchors.columns(policy.used), targets, np.ones(len(targets)), 1)
     return fitter.fit(policy, [lesson], Teaching.steps // 2, _BATCH, random)[0]
-
-
-def _chance(scores: NDArray[Any]) -> NDArray[np.float32]:
-    return (1 / (1 + np.exp(-np.clip(scores, -_SUREST, _SUREST)))).astype(np.float32)
