@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from compiler_opt.report.explain import explain as explain
     from compiler_opt.report.html import report as report
     from compiler_opt.rollout.evaluate import evaluate as evaluate
-    from compiler_opt.rollout.pool import Workers as Workers
     from compiler_opt.rollout.trace import trace as trace
+    from compiler_opt.toolchain.workers import Workers as Workers
 
 _HOMES = {
     "CompilerOptError": "errors",
-    "Workers": "rollout.pool",
+    "Workers": "toolchain.workers",
     "check": "export.check",
     "configured": "hyperparameters",
     "demo": "pipeline",

@@ -21,14 +21,14 @@ from compiler_opt.export.plugin import PROBE, plugin, require_decided
 from compiler_opt.features.drift import drift
 from compiler_opt.features.spec import LLVM_FEATURES
 from compiler_opt.policy.policy import Policy, new_policy
-from compiler_opt.rollout.pool import Workers
-from compiler_opt.rollout.steering import channel_steering
+from compiler_opt.rollout.advisors import channel_advisor
 from compiler_opt.toolchain import cc1, process
-from compiler_opt.toolchain.compile import compile_module
+from compiler_opt.toolchain.compile import PLAIN, compile_module
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.link import link
 from compiler_opt.toolchain.llvm import Llvm, find_llvm, install_command
 from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.workers import Workers
 
 _REINSTALL = "run tools/setup, or install compiler-opt again in a new Python 3.11 environment"
 _TENSORFLOW = """
@@ -123,7 +123,7 @@ class _Tools:
         return str(folder)
 
     def clang(self) -> str:
-        compiled = compile_module(self._llvm, self._module, None, self.workers.limits)
+        compiled = compile_module(self._llvm, self._module, PLAIN, self.workers.limits)
         (self.scratch / "probe.o").write_bytes(compiled.object_file)
         return f"{self._llvm.version} ({self._llvm.clang})"
 
@@ -192,10 +192,8 @@ class _Tools:
 
     @functools.cached_property
     def _decisions(self) -> Decisions:
-        steering = channel_steering(None)
-        decisions = compile_module(
-            self._llvm, self._module, steering, self.workers.limits
-        ).decisions
+        advisor = channel_advisor(None)
+        decisions = compile_module(self._llvm, self._module, advisor, self.workers.limits).decisions
         if decisions is None or not len(decisions.sites):
             raise CompilerOptError("clang asked about no call")
         return decisions

@@ -17,11 +17,10 @@ from compiler_opt.export.plugin import Plugin, plugin
 from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
-from compiler_opt.learn import folder
-from compiler_opt.learn.budgets import DEFAULT_COMPILES, DEMO_COMPILES
-from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.plan import count_modules
-from compiler_opt.learn.result import Algorithm, TrainResult, save_result
+from compiler_opt.learn.run import folder
+from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run.result import Algorithm, TrainResult, save_result
+from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import FEWEST_BUILDS, Tuner
@@ -29,13 +28,14 @@ from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
 from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
+from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES
 from compiler_opt.rollout.build import Objective
-from compiler_opt.rollout.pool import Workers
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.workers import Workers
 
 if TYPE_CHECKING:
-    from compiler_opt.learn.loop import Loop
+    from compiler_opt.learn.run.loop import Loop
 
 _DEMO_PROJECT = "fasttext"
 # Training gains fastest for about this many builds; after that, tuning gains more for a compile.
@@ -136,7 +136,7 @@ def _run_stages(
         release = result.evaluation
         if extended:
             release = _fit_for_release(loop, out, request.compiles, tries_shipped)
-            result = dataclasses.replace(result, compiles=loop.arena.compiles)
+            result = dataclasses.replace(result, compiles=loop.builder.compiles)
             result = _tune(loop, out, result)
         links = any(module.lto for project in loop.plan.training for module in project.modules)
 
@@ -176,9 +176,9 @@ def _release_attempts(compiles: int, modules: int) -> int:
 
 
 def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -> Evaluation:
-    from compiler_opt.learn.release import fit_release_policy
+    from compiler_opt.learn.run.release import fit_release_policy
 
-    arena = loop.arena
+    builder = loop.builder
 
     def fit() -> dict[str, Any]:
         attempts = _release_attempts(compiles, count_modules(loop.plan.training))
@@ -186,11 +186,11 @@ def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -
         policy, evaluation = fit_release_policy(loop, attempts, start)
         save_policy(policy, out / "policy-llvm")
         stage = Checkpoint({"evaluation": dataclasses.asdict(evaluation)})
-        stage.put_arena(arena)
+        stage.put_builder(builder)
         return stage.facts
 
     facts = _once(out / "state" / "release.npz", out / "policy-llvm", fit)
-    Checkpoint(facts).restore_arena(arena)
+    Checkpoint(facts).restore_builder(builder)
     return Evaluation.from_json(facts["evaluation"])
 
 
@@ -199,7 +199,7 @@ def _tune(loop: Loop, out: Path, result: TrainResult) -> TrainResult:
     left = result.settings["compiles"] - result.compiles
     affordable = left >= FEWEST_BUILDS * count_modules(loop.plan.training)
     if loop.plan.judges_its_batch and affordable and result.stopped in ("compiles", "plateau"):
-        return Tuner(out, loop.arena, loop.baseline, result).run(loop.delivered())
+        return Tuner(out, loop.builder, loop.baseline, result).run(loop.delivered())
     save_result(result, out)
     return result
 

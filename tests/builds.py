@@ -5,7 +5,7 @@ import subprocess
 
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.rollout.build import link_project
-from compiler_opt.toolchain.compile import compile_module
+from compiler_opt.toolchain.compile import PLAIN, compile_module
 
 
 def c_source(name, factor=3):
@@ -56,9 +56,9 @@ def modules_of(corpus, llvm):
 
 
 def sizes_of(corpus, llvm):
-    return {m.name: compile_module(llvm, m, None).size for m in modules_of(corpus, llvm)}
+    return {m.name: compile_module(llvm, m).size for m in modules_of(corpus, llvm)}
 
 
-def build(llvm, project, steering=None, icf="all"):
-    compiled = [compile_module(llvm, module, steering) for module in project.modules]
+def build(llvm, project, advisor=PLAIN, icf="all"):
+    compiled = [compile_module(llvm, module, advisor) for module in project.modules]
     return link_project(llvm, project, compiled, icf)

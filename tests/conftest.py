@@ -14,7 +14,7 @@ from compiler_opt.features.quantiles import vocabulary_of
 from compiler_opt.features.spec import feature_set
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import new_policy
-from compiler_opt.toolchain.compile import PluginSteering, compile_module
+from compiler_opt.toolchain.compile import PluginAdvisor, compile_module
 from compiler_opt.toolchain.llvm import find_llvm
 
 
@@ -38,9 +38,9 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def heuristic_decisions(llvm, corpus):
     """For each module of `corpus`, with every feature."""
-    steering = PluginSteering(blob.encode(None, feature_set("extended")))
+    advisor = PluginAdvisor(blob.encode(None, feature_set("extended")))
     modules = [module for project in load_projects([corpus], llvm) for module in project.modules]
-    return [compile_module(llvm, module, steering).decisions for module in modules]
+    return [compile_module(llvm, module, advisor).decisions for module in modules]
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from compiler_opt.features.spec import LLVM_FEATURES, NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS
-from compiler_opt.learn.result import load_result
+from compiler_opt.learn.run.result import load_result
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.quiet_tf import tf
 

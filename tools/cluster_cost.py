@@ -25,11 +25,13 @@ from numpy.typing import NDArray
 
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.policy.storage import load_policy
-from compiler_opt.rollout import cluster_worker
-from compiler_opt.rollout.pool import Job, Pool, Workers, open_pool
-from compiler_opt.rollout.steering import steer
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.cluster import worker
+from compiler_opt.rollout.jobs import Job, Pool
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.compile import Compiled, CompileError, compile_module
 from compiler_opt.toolchain.plugin_build import training_plugin
+from compiler_opt.toolchain.workers import Workers
 
 REPEATS = 40
 TCP_INFO_BYTES = struct.Struct("120xQQ")  # tcpi_bytes_acked, tcpi_bytes_received
@@ -59,7 +61,7 @@ def compiled(pool: Pool, jobs: Iterable[Job]) -> Iterator[Compiled]:
 
 def replay(outcomes: Mapping[str, Compiled] | None) -> None:
     """On a worker: answers from `outcomes`, or for None, from clang again."""
-    cluster_worker.compile_module = (
+    worker.compile_module = (
         compile_module if outcomes is None else lambda llvm, module, *_: outcomes[module.name]
     )
 
@@ -85,9 +87,9 @@ def main() -> None:
     parser.add_argument("--scheduler", required=True)
     arguments = parser.parse_args()
     with open_pool(Workers()) as pool:
-        steering = steer(pool.llvm, load_policy(arguments.policy))
+        advisor = advisor_for(pool.llvm, load_policy(arguments.policy))
         projects = load_projects([arguments.corpus], pool.llvm)
-        jobs = [Job(module, steering) for project in projects for module in project.modules]
+        jobs = [Job(module, advisor) for project in projects for module in project.modules]
         training_plugin(pool.llvm)
         before = sum(os.times()[2:4])
         outcomes = dict(zip((job.module.name for job in jobs), compiled(pool, jobs), strict=True))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from compiler_opt.cli import options
 
 if TYPE_CHECKING:
-    from compiler_opt.export.findings import CheckResult
+    from compiler_opt.export.checks.findings import CheckResult
 
 EXAMPLE = "compiler-opt check inlining/policy-llvm --corpus corpus"
 
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 @contextlib.contextmanager
 def showing_failure(arguments: argparse.Namespace) -> Iterator[None]:
     """Prints all the findings of a failed check, before its error."""
-    from compiler_opt.export.findings import CheckError
+    from compiler_opt.export.checks.findings import CheckError
 
     try:
         yield

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from compiler_opt.cli.run import add_pipeline_arguments, finish, pipeline_options
-from compiler_opt.learn.budgets import DEMO_COMPILES
+from compiler_opt.rollout.budget import DEMO_COMPILES
 
 EXAMPLE = "compiler-opt demo --compiles 360 --out out/demo"
 

@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.export.drawing import write_svg
     from compiler_opt.export.inspect import inspect
+    from compiler_opt.report.drawing import write_svg
 
     result = inspect(arguments.path)
     if arguments.svg:

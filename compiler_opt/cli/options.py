@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from compiler_opt.rollout.pool import Workers
+    from compiler_opt.toolchain.workers import Workers
 
 Result = TypeVar("Result")
 
@@ -71,7 +71,7 @@ def add_icf(parser: argparse.ArgumentParser) -> None:
 
 
 def workers(arguments: argparse.Namespace) -> Workers:
-    from compiler_opt.rollout.pool import Workers
+    from compiler_opt.toolchain.workers import Workers
 
     return Workers(
         clang=arguments.clang,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
-from compiler_opt.learn.budgets import DEFAULT_COMPILES
+from compiler_opt.rollout.budget import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
     from compiler_opt.pipeline import RunResult

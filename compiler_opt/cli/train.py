@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.budgets import DEFAULT_COMPILES
+from compiler_opt.rollout.budget import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
-    from compiler_opt.learn.result import TrainResult
+    from compiler_opt.learn.run.result import TrainResult
 
 EXAMPLE = "compiler-opt train corpus --features extended --compiles 2000 --out run"
 

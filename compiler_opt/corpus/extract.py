@@ -16,16 +16,16 @@ from compiler_opt.corpus.database import find_database
 from compiler_opt.corpus.description import DESCRIPTION, Description, write_description
 from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
 from compiler_opt.corpus.format import is_corpus, load_projects
-from compiler_opt.corpus.parallel import run_each
 from compiler_opt.corpus.plan import Failure, Plan, own_compiler, plan
 from compiler_opt.corpus.store import STAMPS, Store, open_store
 from compiler_opt.corpus.units import Unit
 from compiler_opt.corpus.writer import Writer, Written
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.rollout.pool import Workers
-from compiler_opt.toolchain.compile import CompileError, compile_module
+from compiler_opt.toolchain.compile import PLAIN, CompileError, compile_module
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.workers import Workers
 
 __all__ = ["Extraction", "Failure", "Unit", "Verified", "extract", "extract_units"]
 
@@ -204,7 +204,7 @@ def _verify(
         name, origin = written.name, written.origin
         module = Module(name, folder / f"{name}.bc", written.arguments, lto=written.lto)
         try:
-            size = compile_module(front_end.llvm, module, None, front_end.limits).size
+            size = compile_module(front_end.llvm, module, PLAIN, front_end.limits).size
             own = origin if isinstance(origin, int) else front_end.own_size(origin)
         except (CompileError, UnitError) as error:
             return f"{name} could not be verified, and may be set aside: {error.message}"

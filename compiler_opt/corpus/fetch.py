@@ -11,8 +11,8 @@ from compiler_opt.corpus.catalogue import public_projects
 from compiler_opt.corpus.extract import Extraction, Unit, extract_units
 from compiler_opt.corpus.format import DESCRIPTION
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.rollout.pool import Workers
 from compiler_opt.toolchain.llvm import find_llvm
+from compiler_opt.toolchain.workers import Workers
 
 
 def fetch(

@@ -20,12 +20,12 @@ from compiler_opt.corpus.description import (
     unused_name,
 )
 from compiler_opt.corpus.lto import add_summary
-from compiler_opt.corpus.parallel import run_each
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import identify, require_elf
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.threads import run_each
 
 __all__ = ["DESCRIPTION", "Project", "is_corpus", "load_projects"]
 

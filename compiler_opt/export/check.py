@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from compiler_opt import progress
-from compiler_opt.export import layout
-from compiler_opt.export.bench import Corpora, open_bench
-from compiler_opt.export.findings import CheckError, CheckResult, Finding
+from compiler_opt.export.checks.compiles import Corpora, open_compiles
+from compiler_opt.export.checks.findings import CheckError, CheckResult, Finding
+from compiler_opt.export.deployment import layout
 from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import SAVED_MODEL
 from compiler_opt.policy.policy import Policy
-from compiler_opt.rollout.pool import Workers
+from compiler_opt.toolchain.workers import Workers
 
 __all__ = ["CheckError", "CheckResult", "Finding", "check"]
 
@@ -23,17 +23,18 @@ def check(
     Raises CheckError, which holds the result, unless every check that applies passes.
     """
     subject = layout.find_subject(path)
-    with open_bench(corpus, workers) as bench, progress.stage("checking the model"):
-        # TensorFlow loads while the bench compiles.
-        from compiler_opt.export import aot, saved_model, verify
+    with open_compiles(corpus, workers) as compiles, progress.stage("checking the model"):
+        # TensorFlow loads while the compiles compiles.
+        from compiler_opt.export.checks import suite as verify
+        from compiler_opt.export.deployment import aot, saved_model
 
         file, stored = subject.file, None
         if file is None:
             assert subject.policy is not None
-            file = bench.scratch / "model" / SAVED_MODEL
+            file = compiles.scratch / "model" / SAVED_MODEL
             saved_model.write_saved_model(subject.policy, file.parent)
             saved_model.write_tflite(file.parent)
         elif subject.aot_triple == aot.TRIPLE:
             stored = file.with_name(layout.AOT)
-        fresh = bench.scratch / layout.AOT
-        return verify.verify(bench, subject.label, file, subject.policy, fresh, stored)
+        fresh = compiles.scratch / layout.AOT
+        return verify.verify(compiles, subject.label, file, subject.policy, fresh, stored)

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.export import layout, native
-from compiler_opt.export.bench import Corpora, open_bench
-from compiler_opt.export.findings import CheckResult
+from compiler_opt.export.checks.compiles import Corpora, open_compiles
+from compiler_opt.export.checks.findings import CheckResult
+from compiler_opt.export.deployment import layout, native
 from compiler_opt.features.spec import Source
 from compiler_opt.policy.foreign import SAVED_MODEL, TFLITE, model_file
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy, save_policy
-from compiler_opt.rollout.pool import Workers
+from compiler_opt.toolchain.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,15 @@ def export(
         policy = load_policy(policy)
     _require_exportable(policy, label)
     files.require_replaceable(Path(out), layout.DESCRIPTION)
-    with open_bench(corpus, workers) as bench, progress.stage("exporting the policy"):
-        # TensorFlow loads while the bench compiles.
-        from compiler_opt.export import aot, saved_model, verify
+    with open_compiles(corpus, workers) as compiles, progress.stage("exporting the policy"):
+        # TensorFlow loads while the compiles compiles.
+        from compiler_opt.export.checks import suite as verify
+        from compiler_opt.export.deployment import aot, saved_model
 
-        draft = bench.scratch / "model"
+        draft = compiles.scratch / "model"
         saved_model.write_saved_model(policy, draft)
         saved_model.write_tflite(draft)
-        checked = verify.verify(bench, label, draft / SAVED_MODEL, policy, draft / layout.AOT)
+        checked = verify.verify(compiles, label, draft / SAVED_MODEL, policy, draft / layout.AOT)
         result = _describe(Path(out).resolve(), policy, checked)
         save_policy(policy, draft / layout.SOURCE_POLICY)
         (draft / layout.CMAKE_FLAGS).write_text(shlex.join(result.cmake_flags) + "\n")

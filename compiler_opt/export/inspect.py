@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from compiler_opt import progress
-from compiler_opt.export import layout
+from compiler_opt.export.deployment import layout
 from compiler_opt.export.graph import rules
 from compiler_opt.export.graph.costs import LayerCost, layer_costs
 from compiler_opt.export.graph.nodes import Graph, Node, Tensor
@@ -66,8 +66,8 @@ def inspect(path: StrPath | Policy) -> Inspection:
     """Describes a SavedModel, a TFLite file, or the graph that a policy is exported as."""
     subject = layout.find_subject(path)
     with progress.stage("reading the model"), tempfile.TemporaryDirectory() as scratch:
+        from compiler_opt.export.deployment.saved_model import write_saved_model
         from compiler_opt.export.graph.read import read_graph
-        from compiler_opt.export.saved_model import write_saved_model
 
         if subject.file is None:
             assert subject.policy is not None

@@ -15,10 +15,10 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy
-from compiler_opt.rollout.pool import Workers
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin
+from compiler_opt.toolchain.workers import Workers
 
 _MODULE = Path(__file__).with_name("plugin.cmake")
 _REMARK = "by the compiler-opt policy"

@@ -16,23 +16,24 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import split_columns
 from compiler_opt.features.spec import Source
 from compiler_opt.files import StrPath
-from compiler_opt.learn import judge
-from compiler_opt.learn.arena import Arena
-from compiler_opt.learn.groups import Cost, fewest_macs, macs
-from compiler_opt.learn.plan import count_modules, make_plan
+from compiler_opt.learn.fitting.groups import Cost, fewest_macs, macs
+from compiler_opt.learn.run import selection
+from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.learn.settings import ShrinkingSettings
 from compiler_opt.learn.train import paths, require_choice
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import DESCRIPTION, load_policy, save_policy
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.pool import Workers, open_pool
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
-from compiler_opt.rollout.steering import steer
 from compiler_opt.rollout.timing import cpu_seconds
 from compiler_opt.rollout.trace import no_decisions
 from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.workers import Workers
 
 DEFAULT_MAX_LOSS = 0.3
 _MOST_EXAMPLES = 400_000
@@ -103,9 +104,9 @@ def shrink(
     with open_pool(workers) as pool, progress.stage("shrinking") as stage:
         # As in training, a corpus too large to hold in memory is sampled.
         projects = make_plan(load_projects(paths(corpora), pool.llvm), (), 1 << 30, seed).judged
-        arena = Arena(pool, icf, "linked", count_modules(projects))
-        arena.stage = stage
-        search = _Search(arena, original, projects, random)
+        builder = Builder(pool, icf, "linked", count_modules(projects))
+        builder.stage = stage
+        search = _Search(builder, original, projects, random)
         first = search.measure(original)
         tried: list[Candidate] = []
         best: tuple[Policy, Candidate] | None = None
@@ -126,7 +127,7 @@ def shrink(
         compile_time = search.time(small, workers) if pool.llvm.has_headers else None
     dropped = tuple(sorted(small.unused - original.unused))
     modules = sum(len(build.compiled) for build in search.baseline)
-    aside = arena.failures.set_aside
+    aside = builder.failures.set_aside
     return ShrinkResult(
         Path(out), first, best[1], tuple(tried), dropped, modules, compile_time, aside
     )
@@ -137,27 +138,27 @@ class _Search:
 
     def __init__(
         self,
-        arena: Arena,
+        builder: Builder,
         original: Policy,
         projects: Sequence[Project],
         random: np.random.Generator,
     ) -> None:
-        self._arena, self._original, self._random = arena, original, random
+        self._builder, self._original, self._random = builder, original, random
         # With the policy's census, so that the features are as the policy would see them.
         heuristic = dataclasses.replace(original, follows_heuristic=True, overrides={})
-        self.baseline = arena.build(projects, steer(arena.llvm, heuristic))
+        self.baseline = builder.build(projects, advisor_for(builder.llvm, heuristic))
         self._latest = self.baseline
         self._seen = self._sites(self.baseline)
         if not len(self._seen):
             raise no_decisions(count_modules(projects))
 
     def measure(self, policy: Policy) -> Candidate:
-        self._latest = judge.rebuild_under(self._arena, policy, self._latest, self.baseline)
+        self._latest = selection.rebuild_under(self._builder, policy, self._latest, self.baseline)
         # At least half of the room goes to the newest build, which is most like the next.
         sites = self._sites(self._latest)
         earlier = self._random.permutation(self._seen)[: _MOST_EXAMPLES // 2]
         self._seen = self._random.permutation(np.concatenate([sites, earlier]))[:_MOST_EXAMPLES]
-        total = judge.compare(self._arena, self.baseline, self._latest).total
+        total = selection.compare(self._builder, self.baseline, self._latest).total
         return Candidate(
             macs=macs(policy),
             parameters=macs(policy) + sum(layer.bias.size for layer in policy.layers),
@@ -168,7 +169,7 @@ class _Search:
         )
 
     def ever_smaller(self, floor: int, cost: Cost) -> Iterator[Policy]:
-        from compiler_opt.learn.morph import prune  # which loads TensorFlow
+        from compiler_opt.learn.fitting.morph import prune  # which loads TensorFlow
 
         policy, budget = self._original, float(macs(self._original))
         while macs(policy) > max(floor, fewest_macs(policy)):
@@ -181,10 +182,10 @@ class _Search:
             yield policy
 
     def time(self, small: Policy, workers: Workers) -> CompileTime:
-        arena = self._arena
-        modules = [m for b in self.baseline for m in b.project.modules if not arena.is_banned(m)]
+        builder = self._builder
+        modules = [m for b in self.baseline for m in b.project.modules if not builder.is_banned(m)]
         sample = modules[:: -(-len(modules) // _TIMED_MODULES)]
-        seconds = cpu_seconds(arena.llvm, sample, (self._original, small), workers.limits)
+        seconds = cpu_seconds(builder.llvm, sample, (self._original, small), workers.limits)
         return CompileTime(len(sample), *seconds)
 
     def _sites(self, builds: Sequence[Build]) -> Floats:
@@ -200,16 +201,16 @@ def fine_tune(
     policy: Policy, values: Floats, targets: Floats, random: np.random.Generator
 ) -> Policy:
     """Half of each batch is drawn from the decisions that the network has been getting wrong."""
-    from compiler_opt.learn.fit import Fitter, Lesson
-    from compiler_opt.learn.morph import require_finite
+    from compiler_opt.learn.fitting.fit import Examples, Fitter
+    from compiler_opt.learn.fitting.morph import require_finite
 
     settings, fitter = ShrinkingSettings(), Fitter(policy)
     steps = max(settings.fine_tuning_steps // _FINE_TUNING_ROUNDS, 1)
     inputs, misses = policy.preprocess(values), np.zeros(len(targets))
     for _ in range(_FINE_TUNING_ROUNDS):
         misses += (policy.forward(inputs) > 0) != (targets > 0.5)
-        lessons = [Lesson(values, targets, w, 0.5) for w in (np.ones(len(targets)), misses)]
-        policy, loss = fitter.fit(policy, lessons, steps, -(-settings.batch_size // 2), random)
+        sets = [Examples(values, targets, w, 0.5) for w in (np.ones(len(targets)), misses)]
+        policy, loss = fitter.fit(policy, sets, steps, -(-settings.batch_size // 2), random)
         require_finite(loss if policy.is_finite else math.nan)
     return policy
 

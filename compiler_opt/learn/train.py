@@ -17,21 +17,22 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import FeatureSet, Source
 from compiler_opt.features.vocabulary import covered_by, load_vocabulary
 from compiler_opt.files import StrPath
-from compiler_opt.learn import folder
-from compiler_opt.learn.arena import Arena
-from compiler_opt.learn.budgets import DEFAULT_COMPILES
-from compiler_opt.learn.plan import count_modules, make_plan
-from compiler_opt.learn.result import Algorithm, TrainResult
-from compiler_opt.learn.start import choose_features
+from compiler_opt.learn.run import folder
+from compiler_opt.learn.run.result import Algorithm, TrainResult
+from compiler_opt.learn.run.schedule import count_modules, make_plan
+from compiler_opt.learn.run.start import choose_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy
+from compiler_opt.rollout.budget import DEFAULT_COMPILES
 from compiler_opt.rollout.build import Objective
-from compiler_opt.rollout.pool import Workers, open_pool
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.llvm import Llvm, install_command
+from compiler_opt.toolchain.workers import Workers
 
 if typing.TYPE_CHECKING:
-    from compiler_opt.learn.loop import Loop
+    from compiler_opt.learn.run.loop import Loop
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def training(
         }
         folder.require_same_inputs(out, inputs)
         # Only now TensorFlow, so that a mistake above is reported at once.
-        from compiler_opt.learn.loop import Loop, Recipe
+        from compiler_opt.learn.run.loop import Loop, Recipe
 
         recipe = Recipe(
             plan=plan,
@@ -162,7 +163,7 @@ def training(
             versions=versions(pool.llvm),
         )
         modules = count_modules([*projects, *validation])
-        yield Loop(out, recipe, Arena(pool, request.icf, request.objective, modules))
+        yield Loop(out, recipe, Builder(pool, request.icf, request.objective, modules))
 
 
 def versions(llvm: Llvm) -> dict[str, str]:

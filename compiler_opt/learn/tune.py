@@ -13,16 +13,14 @@ from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
-from compiler_opt.learn import folder, judge
-from compiler_opt.learn.arena import Arena
-from compiler_opt.learn.budgets import DEFAULT_COMPILES
-from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.explorer import Explorer
-from compiler_opt.learn.plan import count_modules
-from compiler_opt.learn.result import Point, Stop, TrainResult, result_from_json, save_result
-from compiler_opt.learn.search import search_round
+from compiler_opt.learn.learners.explorer import Explorer
+from compiler_opt.learn.learners.search import search_round
+from compiler_opt.learn.run import folder, selection
+from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run.result import Point, Stop, TrainResult, result_from_json, save_result
+from compiler_opt.learn.run.schedule import count_modules
+from compiler_opt.learn.run.start import logs_of
 from compiler_opt.learn.settings import TrainingSettings
-from compiler_opt.learn.start import logs_of
 from compiler_opt.learn.train import (
     paths,
     require_choice,
@@ -31,11 +29,14 @@ from compiler_opt.learn.train import (
 )
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy, save_policy
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.budget import DEFAULT_COMPILES
 from compiler_opt.rollout.build import Build, Objective
-from compiler_opt.rollout.pool import Workers, open_pool
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.snapshot import save_snapshot
-from compiler_opt.rollout.steering import steer
 from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.workers import Workers
 
 FEWEST_BUILDS = 3  # the policy's own, one with flips, and one to confirm
 
@@ -87,18 +88,20 @@ def tune(
         }
         with folder.claimed(out):
             folder.require_same_inputs(out, inputs)
-            arena = Arena(pool, icf, objective, modules)
+            builder = Builder(pool, icf, objective, modules)
             stored = out / "state" / "baseline.npz"
             if stored.exists():
                 checkpoint = Checkpoint.load(stored)
-                checkpoint.restore_arena(arena)
-                baseline = checkpoint.get_builds("baseline", projects, arena)
+                checkpoint.restore_builder(builder)
+                baseline = checkpoint.get_builds("baseline", projects, builder)
             else:
-                with progress.stage("building with the heuristic", modules) as arena.stage:
-                    baseline = arena.build(projects, steer(pool.llvm, None, log_also=start.used))
+                with progress.stage("building with the heuristic", modules) as builder.stage:
+                    baseline = builder.build(
+                        projects, advisor_for(pool.llvm, None, log_also=start.used)
+                    )
                 save_snapshot(out / "baseline.npz", baseline, None)
                 checkpoint = Checkpoint()
-                checkpoint.put_arena(arena)
+                checkpoint.put_builder(builder)
                 checkpoint.put_builds("baseline", baseline)
                 checkpoint.save(stored)
             so_far = TrainResult(
@@ -106,47 +109,47 @@ def tune(
                 features="extended" if start.needs_plugin else "llvm",
                 objective=objective,
                 stopped="running",
-                compiles=arena.compiles,
+                compiles=builder.compiles,
                 seconds=0.0,
                 beats_heuristic=False,
-                evaluation=judge.compare(arena, baseline, baseline),
+                evaluation=selection.compare(builder, baseline, baseline),
                 corpus_modules=modules,
                 curve=(),
                 settings=settings,
                 versions=versions(pool.llvm),
             )
-            return Tuner(out, arena, baseline, so_far).run(start)
+            return Tuner(out, builder, baseline, so_far).run(start)
 
 
 class Tuner:
     """Goes on from `result`, within the compiles and minutes of its settings."""
 
     def __init__(
-        self, out: Path, arena: Arena, baseline: Sequence[Build], result: TrainResult
+        self, out: Path, builder: Builder, baseline: Sequence[Build], result: TrainResult
     ) -> None:
-        self._out, self._arena, self._baseline, self._result = out, arena, baseline, result
+        self._out, self._builder, self._baseline, self._result = out, builder, baseline, result
         self._explorer = Explorer()
         self._round = self._stale = 0
         self._clock = time.monotonic()
         self._checkpoint = out / "state" / "tuning.npz"
 
     def run(self, start: Policy) -> TrainResult:
-        arena, settings = self._arena, self._result.settings
+        builder, settings = self._builder, self._result.settings
         resumed = self._resume() if self._checkpoint.exists() else None
-        with progress.stage("tuning", settings["compiles"], arena.compiles) as arena.stage:
+        with progress.stage("tuning", settings["compiles"], builder.compiles) as builder.stage:
             policy, builds = resumed or self._begin(start)
             while self._result.stopped == "running":
-                saving = self._result.evaluation.total.percent(arena.objective)
-                arena.stage.note(f"best saving {saving:.2f}%")
-                spent, self._round = arena.compiles, self._round + 1
+                saving = self._result.evaluation.total.percent(builder.objective)
+                builder.stage.note(f"best saving {saving:.2f}%")
+                spent, self._round = builder.compiles, self._round + 1
                 random = np.random.default_rng([settings["seed"], self._round, 5])
                 before = policy
                 policy, builds = search_round(
-                    arena, policy, builds, self._explorer, settings["compiles"], random
+                    builder, policy, builds, self._explorer, settings["compiles"], random
                 )
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
-        arena.stage = None
+        builder.stage = None
         return self._result
 
     def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
@@ -158,31 +161,33 @@ class Tuner:
             return "minutes"
         if self._stale >= TrainingSettings().patience or not any(map(len, logs_of(builds))):
             return "plateau"
-        return "compiles" if self._arena.compiles == spent else "running"
+        return "compiles" if self._builder.compiles == spent else "running"
 
     def _begin(self, start: Policy) -> tuple[Policy, list[Build]]:
         # With every source listed, none can be mistaken for another of the same base name.
         sources = {log.source: () for log in logs_of(self._baseline)}
         known = {s: start.overrides.get(s, ()) for s in sources}
         policy = dataclasses.replace(start, overrides={**start.overrides, **known})
-        steering = steer(self._arena.llvm, policy)
-        builds = self._arena.rebuild(self._baseline, lambda *_: steering)
+        advisor = advisor_for(self._builder.llvm, policy)
+        builds = self._builder.rebuild(self._baseline, lambda *_: advisor)
         self._save(policy, builds, "running")
         return policy, builds
 
     def _save(self, policy: Policy, builds: Sequence[Build], stopped: Stop) -> None:
-        arena, result, now = self._arena, self._result, time.monotonic()
-        evaluation = judge.compare(arena, self._baseline, builds)
+        builder, result, now = self._builder, self._result, time.monotonic()
+        evaluation = selection.compare(builder, self._baseline, builds)
         total = evaluation.total
-        gained = total.percent(arena.objective) > result.evaluation.total.percent(arena.objective)
-        point = Point(arena.compiles, total.linked_percent, total.object_percent, gained)
+        gained = total.percent(builder.objective) > result.evaluation.total.percent(
+            builder.objective
+        )
+        point = Point(builder.compiles, total.linked_percent, total.object_percent, gained)
         is_new = not result.curve or result.curve[-1].compiles != point.compiles
         self._result = dataclasses.replace(
             result,
             stopped=stopped,
-            compiles=arena.compiles,
+            compiles=builder.compiles,
             seconds=result.seconds + now - self._clock,
-            beats_heuristic=total.percent(arena.objective) > 0,
+            beats_heuristic=total.percent(builder.objective) > 0,
             evaluation=evaluation,
             curve=result.curve + (point,) * is_new,
         )
@@ -199,7 +204,7 @@ class Tuner:
         checkpoint = Checkpoint(
             {"result": dataclasses.asdict(self._result), "round": self._round, "stale": self._stale}
         )
-        checkpoint.put_arena(arena)
+        checkpoint.put_builder(builder)
         checkpoint.put_policy("policy", policy)
         checkpoint.put_builds("builds", builds)
         checkpoint.put_arrays("explorer", self._explorer.state())
@@ -207,11 +212,11 @@ class Tuner:
 
     def _resume(self) -> tuple[Policy, list[Build]]:
         checkpoint = Checkpoint.load(self._checkpoint)
-        checkpoint.restore_arena(self._arena)
+        checkpoint.restore_builder(self._builder)
         self._result = result_from_json(checkpoint.facts["result"])
         self._round, self._stale = checkpoint.facts["round"], checkpoint.facts["stale"]
         self._explorer.restore(checkpoint.get_arrays("explorer"))
         projects = [build.project for build in self._baseline]
         return checkpoint.get_policy("policy"), checkpoint.get_builds(
-            "builds", projects, self._arena
+            "builds", projects, self._builder
         )

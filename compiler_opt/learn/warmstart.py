@@ -18,8 +18,8 @@ from compiler_opt.features.quantiles import Vocabulary, is_constant, split_colum
 from compiler_opt.features.spec import NEWER_THAN_ML_COMPILER_OPT, Feature, FeatureSet, feature_set
 from compiler_opt.features.trace import TraceReader, Traces
 from compiler_opt.features.vocabulary import DEFAULT_FOLDER, covered_by, load_vocabulary
-from compiler_opt.learn.graph_loop import over_batches
-from compiler_opt.learn.optimiser import Optimiser
+from compiler_opt.learn.fitting.batches import over_batches
+from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.settings import CloningSettings, NetworkSettings
 from compiler_opt.policy.network import dense_stack, with_weights
 from compiler_opt.policy.policy import Policy, new_policy
@@ -91,7 +91,9 @@ def warmstart(
 
 def clone(policy: Policy, inputs: Floats, labels: NDArray[np.bool_], seed: int) -> Policy:
     """Trains `policy` to make these decisions, given `policy.preprocess`'s inputs for them."""
-    from compiler_opt.learn import agents  # seconds that a missing vocabulary need not wait for
+    from compiler_opt.learn.fitting import (
+        agents,  # seconds that a missing vocabulary need not wait for
+    )
 
     settings = CloningSettings()
     size = min(settings.batch_size, len(labels))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler_opt.learn.result import Point
+from compiler_opt.learn.run.result import Point
 from compiler_opt.rollout.build import Objective
 
 WIDTH, HEIGHT = 920, 280

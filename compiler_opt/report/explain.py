@@ -20,12 +20,14 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.report.demangle import demangle
 from compiler_opt.report.importance import Importance, Influence, influences, rank_features
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.failures import Failures
-from compiler_opt.rollout.pool import Job, Workers, open_pool
+from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
-from compiler_opt.rollout.steering import steer
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.llvm import Llvm, install_command
+from compiler_opt.toolchain.workers import Workers
 
 _SAMPLE_ROWS = 10_000
 _INFLUENCES = 4
@@ -79,10 +81,10 @@ def explain(
     with open_pool(workers) as pool:
         search = None if function is None else _Search(function, policy, pool.llvm)
         modules = [m for project in load_projects(corpora, pool.llvm) for m in project.modules]
-        steering = steer(pool.llvm, policy)
+        advisor = advisor_for(pool.llvm, policy)
         failures = Failures(len(modules))
         with progress.stage("recording decisions", len(modules)) as stage:
-            outcomes = pool.run(Job(module, steering) for module in modules)
+            outcomes = pool.run(Job(module, advisor) for module in modules)
             for module, outcome in zip(modules, outcomes, strict=True):
                 stage.advance()
                 compiled = failures.screen(outcome)

@@ -14,13 +14,15 @@ from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout.advisors import advisor_for, load_any_policy
 from compiler_opt.rollout.failures import Failures
-from compiler_opt.rollout.pool import Job, Workers, open_pool
+from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation, Saving
-from compiler_opt.rollout.steering import load_any_policy, steer
-from compiler_opt.toolchain.compile import Compiled
+from compiler_opt.toolchain.compile import PLAIN, Compiled
 from compiler_opt.toolchain.link import Icf, link
 from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -53,15 +55,13 @@ def evaluate(
     with open_pool(workers) as pool:
         projects = load_projects(corpora, pool.llvm)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
-        steerings = [None, *(steer(pool.llvm, policy) for policy in loaded.values())]
+        advisors = [PLAIN, *(advisor_for(pool.llvm, policy) for policy in loaded.values())]
         modules = [module for project in projects for module in project.modules]
         failures = Failures(len(modules))
-        with progress.stage("evaluating", len(modules) * len(steerings)) as stage:
+        with progress.stage("evaluating", len(modules) * len(advisors)) as stage:
 
             def outcomes() -> Iterator[Compiled | None]:
-                for outcome in pool.run(
-                    Job(m, steering) for m in modules for steering in steerings
-                ):
+                for outcome in pool.run(Job(m, advisor) for m in modules for advisor in advisors):
                     stage.advance()
                     yield failures.screen(outcome)
 

@@ -43,9 +43,48 @@ class SetAside:
 
 
 @dataclass(frozen=True)
+class Artefact:
+    """A program or shared library that the user's own link makes, in shipped bytes."""
+
+    path: str
+    heuristic: int
+    policy: int
+    heuristic_overflow: int = 0  # bytes that do not fit the linker script's memory regions
+    policy_overflow: int = 0
+
+    @property
+    def percent(self) -> float:
+        return _percent(self.heuristic, self.policy)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A function's stack frame, in bytes."""
+
+    function: str  # mangled
+    heuristic: int
+    policy: int
+
+
+@dataclass(frozen=True)
+class Gains:
+    """The bytes that each stage saved, on top of the stages before it."""
+
+    link_round: int = 0  # the round that the plugin adds to a full LTO link, under the heuristic
+    start: int = 0  # the policy that the run started from
+    training: int = 0
+    tuning: int = 0
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    projects: tuple[Saving, ...]
+    projects: tuple[Saving, ...]  # `linked` is shipped bytes where the link is known
     set_aside: tuple[SetAside, ...] = ()
+    artefacts: tuple[Artefact, ...] = ()  # none where no link is known
+    estimate: str | None = None  # what was assumed, if some link is not known
+    frames: tuple[Frame, ...] = ()  # those that grew most, worst first
+    link_errors: tuple[str, ...] = ()  # a project that has one counts as saving nothing
+    gains: Gains | None = None  # if known; they add up to the linked bytes saved
 
     @property
     def total(self) -> Saving:

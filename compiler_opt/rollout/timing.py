@@ -11,7 +11,7 @@ from compiler_opt import progress
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
 from compiler_opt.toolchain import process
-from compiler_opt.toolchain.compile import DeployedSteering, Steering, compile_module
+from compiler_opt.toolchain.compile import PLAIN, Advisor, DeployedAdvisor, compile_module
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin
@@ -28,11 +28,11 @@ def cpu_seconds(
         tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch,
         progress.stage("timing", len(modules)) as stage,
     ):
-        sides: list[Steering] = [None]
+        sides: list[Advisor] = [PLAIN]
         for index, policy in enumerate(policies):
             plugin = Path(scratch, f"{index}.so")
             write_deployed_plugin(llvm, blob.encode(policy), plugin)
-            sides.append(DeployedSteering(plugin))
+            sides.append(DeployedAdvisor(plugin))
         totals = [0.0] * len(sides)
         for turn, module in enumerate(modules):
             for side in ((turn + offset) % len(sides) for offset in range(len(sides))):

@@ -18,13 +18,15 @@ from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import Feature, FeatureSet, feature_set
 from compiler_opt.files import StrPath
 from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout.advisors import advisor_for, load_any_policy
 from compiler_opt.rollout.failures import Failures
-from compiler_opt.rollout.pool import Job, Pool, Workers, open_pool
+from compiler_opt.rollout.jobs import Job, Pool
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
-from compiler_opt.rollout.steering import load_any_policy, steer
-from compiler_opt.toolchain.compile import Steering
+from compiler_opt.toolchain.compile import PLAIN, Advisor
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.workers import Workers
 
 # (module's name, object bytes under the heuristic, object bytes as traced)
 SizeListener = Callable[[str, int, int], None]
@@ -68,8 +70,8 @@ def trace(
     with open_pool(workers) as pool:
         modules = [m for project in load_projects(corpora, pool.llvm) for m in project.modules]
         modules = _choose(modules, match, sample, seed)
-        steerings = [steer(pool.llvm, loaded, log_also=spec), *([None] if loaded else [])]
-        return _record(pool, modules, steerings, spec, Path(out), on_size)
+        advisors = [advisor_for(pool.llvm, loaded, log_also=spec), *([PLAIN] if loaded else [])]
+        return _record(pool, modules, advisors, spec, Path(out), on_size)
 
 
 def no_decisions(modules: int) -> CompilerOptError:
@@ -102,12 +104,12 @@ def _choose(modules: list[Module], match: str | None, sample: float, seed: int) 
 def _record(
     pool: Pool,
     modules: Sequence[Module],
-    steerings: Sequence[Steering],
+    advisors: Sequence[Advisor],
     spec: Sequence[Feature],
     out: Path,
     on_size: SizeListener | None,
 ) -> TraceResult:
-    """`steerings` are the one to record and, if that is a policy, plain clang for the reward."""
+    """`advisors` are the one to record and, if that is a policy, plain clang for the reward."""
     from compiler_opt.features.trace import Episode, write_trace  # which loads TensorFlow
 
     names = [feature.name for feature in spec]
@@ -117,9 +119,9 @@ def _record(
 
     def episodes(stage: progress.Stage) -> Iterator[Episode]:
         nonlocal compiled, records, decisions, inlined, differences
-        outcomes = pool.run(Job(module, steering) for module in modules for steering in steerings)
+        outcomes = pool.run(Job(module, advisor) for module in modules for advisor in advisors)
         for module in modules:
-            results = [failures.screen(next(outcomes)) for _ in steerings]
+            results = [failures.screen(next(outcomes)) for _ in advisors]
             stage.advance()
             traced, heuristic = results[0], results[-1]
             if traced is None or heuristic is None:

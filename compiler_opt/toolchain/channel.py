@@ -50,7 +50,7 @@ class Scorer(Protocol):
 
 
 @dataclass(frozen=True)
-class ChannelSteering:
+class ChannelAdvisor:
     """Decisions made in this process. They come back without the names of functions."""
 
     scorer: Scorer | None  # None follows LLVM's heuristic
@@ -62,7 +62,7 @@ class ChannelError(Exception):
 
 
 def compile_through_channel(
-    llvm: Llvm, module: Module, steering: ChannelSteering, limits: process.Limits, out: Path
+    llvm: Llvm, module: Module, advisor: ChannelAdvisor, limits: process.Limits, out: Path
 ) -> tuple[process.Finished, Decisions | None]:
     """Compiles to `out`. There are no decisions if clang failed or never opened the channel."""
     if module.lto == "full":
@@ -72,8 +72,8 @@ def compile_through_channel(
             "install LLVM's development headers and give a compiler-opt policy, or use ThinLTO",
         )
     scores: list[float] = []
-    random = np.random.default_rng(steering.seed)
-    scorer = steering.scorer
+    random = np.random.default_rng(advisor.seed)
+    scorer = advisor.scorer
     misplaced = _default_is_misplaced(llvm, limits, out.parent)
     default = _OVERWRITTEN if misplaced else _DEFAULT
 
@@ -82,7 +82,7 @@ def compile_through_channel(
             scores.append(0.0)
             return bool(observation[default].item())
         scores.append(scorer.score(observation))
-        return scores[-1] > (0 if steering.seed is None else random.logistic())
+        return scores[-1] > (0 if advisor.seed is None else random.logistic())
 
     asks_default = scorer is None or not misplaced
     done, talk = _converse(llvm, module, limits, out, decide, asks_default)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
-from compiler_opt.toolchain.channel import ChannelError, ChannelSteering, compile_through_channel
+from compiler_opt.toolchain.channel import ChannelAdvisor, ChannelError, compile_through_channel
 from compiler_opt.toolchain.decisions import Decisions, parse_log
 from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.llvm import Llvm
@@ -25,7 +25,7 @@ from compiler_opt.toolchain.plugin_build import training_plugin
 
 
 @dataclass(frozen=True)
-class PluginSteering:
+class PluginAdvisor:
     """Decisions made inside clang by the training plugin, which logs them."""
 
     model: bytes  # from policy/blob.py
@@ -35,13 +35,19 @@ class PluginSteering:
 
 
 @dataclass(frozen=True)
-class DeployedSteering:
+class DeployedAdvisor:
     """Decisions made by a self-contained plugin on this machine, which logs nothing."""
 
     plugin: Path
 
 
-Steering = PluginSteering | ChannelSteering | DeployedSteering | None  # None is plain clang
+@dataclass(frozen=True)
+class PlainClang:
+    """Decisions made by LLVM's heuristic, with nothing loaded and nothing logged."""
+
+
+PLAIN = PlainClang()
+Advisor = PluginAdvisor | ChannelAdvisor | DeployedAdvisor | PlainClang  # who decides on inlining
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,16 +72,16 @@ class CompileError(CompilerOptError):
 
 
 def compile_module(
-    llvm: Llvm, module: Module, steering: Steering, limits: process.Limits = process.Limits()
+    llvm: Llvm, module: Module, advisor: Advisor = PLAIN, limits: process.Limits = process.Limits()
 ) -> Compiled:
     """Raises CompileError if the fault lies with this module."""
     started = time.monotonic()
-    records = isinstance(steering, PluginSteering | ChannelSteering)
+    records = isinstance(advisor, PluginAdvisor | ChannelAdvisor)
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
         scratch = Path(folder)
         out = scratch / "module.o"
         try:
-            done, decisions = _run(llvm, module, steering, limits, out)
+            done, decisions = _run(llvm, module, advisor, limits, out)
         except ChannelError as error:
             broken = f"clang broke the protocol of the interactive channel: {error}"
             raise CompileError(module.name, broken, "", _reproducer(llvm, module)) from None
@@ -102,28 +108,28 @@ def _reproducer(llvm: Llvm, module: Module) -> str:
 
 
 def _run(
-    llvm: Llvm, module: Module, steering: Steering, limits: process.Limits, out: Path
+    llvm: Llvm, module: Module, advisor: Advisor, limits: process.Limits, out: Path
 ) -> tuple[process.Finished, Decisions | None]:
-    if isinstance(steering, PluginSteering):
-        return _through_plugin(llvm, module, steering, limits, out)
-    if isinstance(steering, ChannelSteering):
-        return compile_through_channel(llvm, module, steering, limits, out)
-    plugin = steering.plugin if steering else None
+    if isinstance(advisor, PluginAdvisor):
+        return _through_plugin(llvm, module, advisor, limits, out)
+    if isinstance(advisor, ChannelAdvisor):
+        return compile_through_channel(llvm, module, advisor, limits, out)
+    plugin = advisor.plugin if isinstance(advisor, DeployedAdvisor) else None
     return process.run(module.command(llvm, out, plugin), limits, cwd=out.parent), None
 
 
 def _through_plugin(
-    llvm: Llvm, module: Module, steering: PluginSteering, limits: process.Limits, out: Path
+    llvm: Llvm, module: Module, advisor: PluginAdvisor, limits: process.Limits, out: Path
 ) -> tuple[process.Finished, Decisions | None]:
     log = out.with_name("log")
     env = {"COMPILER_OPT_LOG": str(log)}
-    for name, data in (("MODEL", steering.model), ("FORCED", steering.forced)):
+    for name, data in (("MODEL", advisor.model), ("FORCED", advisor.forced)):
         if data:
             out.with_name(name).write_bytes(data)
             env[f"COMPILER_OPT_{name}"] = str(out.with_name(name))
-    if steering.seed is not None:
-        env["COMPILER_OPT_SEED"] = str(steering.seed)
-    command = module.command(llvm, out, steering.plugin or training_plugin(llvm))
+    if advisor.seed is not None:
+        env["COMPILER_OPT_SEED"] = str(advisor.seed)
+    command = module.command(llvm, out, advisor.plugin or training_plugin(llvm))
     done = process.run(command, limits, env=env, cwd=out.parent)
     return done, parse_log(log.read_bytes()) if done.status == 0 and log.exists() else None
 

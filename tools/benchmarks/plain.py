@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.learn.arena import Arena
-from compiler_opt.rollout.pool import Job, Workers, open_pool
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.workers import Workers
 
 
 def sizes(corpus: Path, cc1_flags: Sequence[str] = ()) -> tuple[int, int]:
@@ -25,7 +27,7 @@ def sizes(corpus: Path, cc1_flags: Sequence[str] = ()) -> tuple[int, int]:
             for project in load_projects([corpus], pool.llvm)
         ]
         modules = sum(len(project.modules) for project in projects)
-        builds = Arena(pool, "all", "linked", modules).build(projects, None)
+        builds = Builder(pool, "all", "linked", modules).build(projects, None)
     return sum(b.linked_bytes for b in builds), sum(b.object_bytes for b in builds)
 
 
@@ -34,7 +36,7 @@ def seconds_by_module(corpus: Path) -> dict[str, float]:
     workers = Workers()
     with open_pool(workers) as pool:
         modules = [m for project in load_projects([corpus], pool.llvm) for m in project.modules]
-        outcomes = pool.run(Job(module, None) for module in modules)
+        outcomes = pool.run(Job(module) for module in modules)
         seconds = {}
         for module, outcome in zip(modules, outcomes, strict=True):
             if isinstance(outcome, Exception):

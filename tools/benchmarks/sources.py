@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt.corpus.catalogue import PublicProject
-from compiler_opt.rollout.pool import Workers
 from compiler_opt.toolchain.llvm import find_llvm
+from compiler_opt.toolchain.workers import Workers
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
+from compiler_opt.attribution.flips import flips_between
 from compiler_opt.corpus.format import Project
 from compiler_opt.features.spec import LLVM_FEATURES, NAME_FEATURES, PLUGIN_FEATURES, Source
-from compiler_opt.learn.arena import Arena
-from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.explorer import Explorer
-from compiler_opt.learn.fit import Fitter
-from compiler_opt.learn.flips import flips_between
-from compiler_opt.learn.groups import Groups
+from compiler_opt.learn.fitting.fit import Fitter
+from compiler_opt.learn.fitting.groups import Groups
+from compiler_opt.learn.learners.explorer import Explorer
+from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy, new_policy
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.steering import steer
+from compiler_opt.rollout.builder import Builder
 from pretraining.measurements import LOGGED, Rows, anchors, measured
 from pretraining.refit import refit
 from pretraining.teaching import Teaching, clone_heuristic, teach
@@ -91,8 +91,8 @@ class Lane:
         projects, stored = self._group(number), Checkpoint()
         if number >= OWN_ROUNDS:
             self.policy = refitted(self.workspace, self.kind, Rows.join(self.measured), number)
-        with self.workspace.arena() as arena:
-            builds, rows = self._measure(arena, projects, number, random)
+        with self.workspace.builder() as builder:
+            builds, rows = self._measure(builder, projects, number, random)
         evaluation = self.workspace.compare(builds)
         print(f"{self.kind}, round {number}: {summary(evaluation)}", flush=True)
         self._take(rows, number)
@@ -106,7 +106,7 @@ class Lane:
                 Teaching(),
                 random,
             )
-        stored.facts["compiles"] = arena.compiles
+        stored.facts["compiles"] = builder.compiles
         stored.put_policy("policy", self.policy)
         stored.put_arrays("explorer", self.explorer.state())
         stored.put_arrays("optimiser", self.fitter.optimiser.state())
@@ -124,24 +124,24 @@ class Lane:
             self.anchors[index] = Rows.read(stored, f"anchors/{index}")
 
     def _measure(
-        self, arena: Arena, projects: list[Project], number: int, random: np.random.Generator
+        self, builder: Builder, projects: list[Project], number: int, random: np.random.Generator
     ) -> tuple[list[Build], Rows]:
-        steering = steer(arena.llvm, self.policy, log_also=LOGGED)
-        builds = arena.build(projects, steering)
+        advisor = advisor_for(builder.llvm, self.policy, log_also=LOGGED)
+        builds = builder.build(projects, advisor)
         earlier: list[Build] = []
         if number >= GROUPS:
             stored = Checkpoint.load(self._builds_file(number - GROUPS))
-            earlier = stored.get_builds("builds", projects, arena)
+            earlier = stored.get_builds("builds", projects, builder)
         found = []
         for position, (project, build) in enumerate(zip(projects, builds, strict=True)):
-            graph, index = arena.graph(build), self.workspace.wide.index(project)
+            graph, index = builder.graph(build), self.workspace.wide.index(project)
             parts = []
             if earlier:  # what the policy changed since the last pass is a flip too
-                before = arena.graph(earlier[position])
+                before = builder.graph(earlier[position])
                 parts.append(measured(before, graph, flips_between(before, graph), random))
             for _ in range(_FLIP_BUILDS):
                 scores = [graph.sites["score"]]
-                for trial in self.explorer.try_flips(arena, [graph], scores, steering, random):
+                for trial in self.explorer.try_flips(builder, [graph], scores, advisor, random):
                     parts.append(measured(trial.base, trial.other, trial.flips, random))
             self.anchors[index] = anchors(graph, random)
             for rows in (*parts, self.anchors[index]):

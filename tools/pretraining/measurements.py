@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.attribution.credit import Credit, credits
+from compiler_opt.attribution.flips import Flip
 from compiler_opt.features.quantiles import split_columns
 from compiler_opt.features.spec import OPTIONAL_FEATURES, Feature, feature_set
-from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.credit import Credit, credits
-from compiler_opt.learn.flips import Flip
-from compiler_opt.learn.graph import Graph
+from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.policy.scaling import Floats
 
 LOGGED = feature_set("extended") + OPTIONAL_FEATURES
@@ -27,7 +27,7 @@ FACTS = np.dtype(
         ("project", "<u2"),
         ("round", "<u2"),
         ("callee", "<u8"),
-        ("bytes", "<f4"),  # saved by inlining; for an anchor, the bytes at stake
+        ("bytes", "<f4"),  # saved by inlining; for an anchor, the bytes at estimated_bytes
         ("calls", "<f4"),  # that the row stands for
         ("coverage", "<f4"),  # their share of all calls to the callee
         ("heuristic", "?"),
@@ -58,29 +58,34 @@ class Rows:
         return np.concatenate([columns[feature.name] for feature in features], axis=1)
 
 
-def all_values(graph: Graph) -> Floats:
+def all_values(graph: CallGraph) -> Floats:
     return graph.values(_NAMES)
 
 
-def anchors(graph: Graph, random: np.random.Generator) -> Rows:
-    """A sample of the build's decisions, drawn by the bytes at stake."""
-    stakes = graph.stakes.astype(np.float64)
-    rows = random.choice(len(stakes), _ANCHORS, p=stakes / stakes.sum())
+def anchors(graph: CallGraph, random: np.random.Generator) -> Rows:
+    """A sample of the build's decisions, drawn by the bytes at estimated_bytes."""
+    estimated_bytes = graph.estimated_bytes.astype(np.float64)
+    rows = random.choice(len(estimated_bytes), _ANCHORS, p=estimated_bytes / estimated_bytes.sum())
     facts = np.zeros(_ANCHORS, FACTS)
-    facts["bytes"], facts["heuristic"] = stakes.sum() / _ANCHORS, graph.sites["heuristic"][rows]
+    facts["bytes"], facts["heuristic"] = (
+        estimated_bytes.sum() / _ANCHORS,
+        graph.sites["heuristic"][rows],
+    )
     return Rows(all_values(graph)[rows], facts)
 
 
-def measured(base: Graph, other: Graph, flips: Sequence[Flip], random: np.random.Generator) -> Rows:
+def measured(
+    base: CallGraph, other: CallGraph, flips: Sequence[Flip], random: np.random.Generator
+) -> Rows:
     """What the flips that turn `base` into `other` were worth."""
     by_flip: dict[int, list[Credit]] = {}
     for credit in credits(base, other, flips):
         by_flip.setdefault(credit.flip.callees[0], []).append(credit)
-    rows: dict[Graph, list[int]] = {base: [], other: []}
-    facts: dict[Graph, list[tuple[Any, ...]]] = {base: [], other: []}
+    rows: dict[CallGraph, list[int]] = {base: [], other: []}
+    facts: dict[CallGraph, list[tuple[Any, ...]]] = {base: [], other: []}
 
     def add(
-        graph: Graph, callee: int, among: Sequence[int], amounts: Sequence[float], *kind: bool
+        graph: CallGraph, callee: int, among: Sequence[int], amounts: Sequence[float], *kind: bool
     ) -> None:
         some = random.permutation(among)[:_MOST_ROWS].tolist()
         shares = [amount / len(some) for amount in amounts]
@@ -101,7 +106,7 @@ def measured(base: Graph, other: Graph, flips: Sequence[Flip], random: np.random
     return Rows.join([Rows(all_values(g)[rows[g]], np.array(facts[g], FACTS)) for g in rows])
 
 
-def _openings(graph: Graph, flip: Flip) -> list[int]:
+def _openings(graph: CallGraph, flip: Flip) -> list[int]:
     """The first decision about each of the flip's callees in each module."""
     found = []
     for callee in flip.callees:

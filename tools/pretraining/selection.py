@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from compiler_opt.learn.checkpoint import Checkpoint
+from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.policy.storage import SHIPPED, save_policy
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.llvm import find_llvm

@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt.learn.fit import Fitter, Lesson, targets_from_decisions, targets_from_scores
+from compiler_opt.learn.fitting.fit import (
+    Examples,
+    Fitter,
+    targets_from_decisions,
+    targets_from_scores,
+)
 from compiler_opt.policy.policy import Policy
 from pretraining.measurements import Rows
 
@@ -53,21 +58,21 @@ def teach(
     voice = sizes.astype(np.float64) ** -0.5
     saved = weights(measured.facts, teaching) * voice[measured.facts["project"]]
     held = anchors.columns(policy.used)
-    lessons = [
-        Lesson(measured.columns(policy.used), (saved > 0).astype(np.float32), np.abs(saved), 1),
-        Lesson(
+    sets = [
+        Examples(measured.columns(policy.used), (saved > 0).astype(np.float32), np.abs(saved), 1),
+        Examples(
             held,
             targets_from_scores(policy.scores(held)),
             anchors.facts["bytes"] * voice[anchors.facts["project"]],
             teaching.anchor,
         ),
     ]
-    return fitter.fit(policy, lessons, teaching.steps, _BATCH, random)[0]
+    return fitter.fit(policy, sets, teaching.steps, _BATCH, random)[0]
 
 
 def clone_heuristic(
     fitter: Fitter, policy: Policy, anchors: Rows, random: np.random.Generator
 ) -> Policy:
     targets = targets_from_decisions(anchors.facts["heuristic"])
-    lesson = Lesson(anchors.columns(policy.used), targets, np.ones(len(targets)), 1)
-    return fitter.fit(policy, [lesson], Teaching.steps // 2, _BATCH, random)[0]
+    examples = Examples(anchors.columns(policy.used), targets, np.ones(len(targets)), 1)
+    return fitter.fit(policy, [examples], Teaching.steps // 2, _BATCH, random)[0]

@@ -15,15 +15,16 @@ from numpy.typing import NDArray
 from compiler_opt import files
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
-from compiler_opt.learn.arena import Arena
-from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.plan import count_modules
+from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.pool import Workers, open_pool
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation, Saving
-from compiler_opt.rollout.steering import steer
 from compiler_opt.toolchain.llvm import find_llvm
+from compiler_opt.toolchain.workers import Workers
 from pretraining.measurements import LOGGED, Rows, all_values, anchors
 
 LANES = 2  # processes, which share the cores
@@ -37,19 +38,19 @@ class Workspace:
         )
 
     @contextlib.contextmanager
-    def arena(self) -> Iterator[Arena]:
+    def builder(self) -> Iterator[Builder]:
         with open_pool(Workers(jobs=max(Workers().count // LANES, 1))) as pool:
-            yield Arena(pool, "all", "linked", count_modules(self.wide))
+            yield Builder(pool, "all", "linked", count_modules(self.wide))
 
     def trace_heuristic(self, project: Project) -> None:
         path = self._baseline(project)
         if path.exists():
             return
-        with self.arena() as arena:
-            (build,) = arena.build([project], steer(arena.llvm, None, log_also=LOGGED))
+        with self.builder() as builder:
+            (build,) = builder.build([project], advisor_for(builder.llvm, None, log_also=LOGGED))
         stored = Checkpoint({"object": build.object_bytes, "linked": build.linked_bytes})
         if project in self.wide:
-            graph, index = arena.graph(build), self.wide.index(project)
+            graph, index = builder.graph(build), self.wide.index(project)
             sample = anchors(graph, np.random.default_rng(index))
             sample.facts["project"] = index
             sample.write(stored, "anchors")
@@ -84,8 +85,8 @@ class Workspace:
         """On the held-out projects, by real links. The verdict is kept under `name`."""
         path = self.folder / "verdicts" / f"{name}.json"
         if not path.exists():
-            with self.arena() as arena:
-                builds = arena.build(self.holdout, steer(arena.llvm, policy))
+            with self.builder() as builder:
+                builds = builder.build(self.holdout, advisor_for(builder.llvm, policy))
             files.write_json(path, dataclasses.asdict(self.compare(builds)))
         return Evaluation.from_json(files.read_json(path))
 

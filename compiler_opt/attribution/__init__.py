@@ -1,0 +1,1 @@
+"""Works out which inlining decision moved which bytes. Needs no TensorFlow."""

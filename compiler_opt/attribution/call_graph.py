@@ -1,0 +1,120 @@
+"""The decisions of a whole build as one call graph."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt.rollout.build import Build, Objective, function_ids
+from compiler_opt.toolchain.decisions import Decisions
+
+_LAST_CALL_BONUS = 15000  # what LLVM takes off the cost of the last call to a static function
+_CALL_BYTES = 10
+_BYTES_PER_COST = 0.4
+
+
+class CallGraph:
+    """Functions go by `function_ids`. Decisions are numbered through all modules, as rows."""
+
+    def __init__(self, build: Build, objective: Objective, folding: bool) -> None:
+        self.build = build
+        self.logs: list[Decisions] = [
+            m.decisions for m in build.compiled if m.decisions is not None
+        ]
+        self.ids = [function_ids(log.functions, index) for index, log in enumerate(self.logs)]
+        self.sites = np.concatenate([log.sites for log in self.logs])
+        pairs = list(zip(self.ids, self.logs, strict=True))
+        self.callers = np.concatenate([ids[log.sites["caller"]] for ids, log in pairs])
+        self.callees = np.concatenate([ids[log.sites["callee"]] for ids, log in pairs])
+        self.starts = np.cumsum([0, *map(len, self.logs)])
+        self.costs = build.costs(objective)
+        self._folding = folding and objective == "linked"
+        self._reach: dict[int, frozenset[int]] = {}
+
+    @functools.cached_property
+    def rows(self) -> Mapping[int, Mapping[int, list[int]]]:
+        """callee -> caller -> the rows that decide about that edge."""
+        rows: dict[int, dict[int, list[int]]] = collections.defaultdict(dict)
+        edges = zip(self.callers.tolist(), self.callees.tolist(), strict=True)
+        for row, (caller, callee) in enumerate(edges):
+            rows[callee].setdefault(caller, []).append(row)
+        return dict(rows)
+
+    @functools.cached_property
+    def inlined_into(self) -> Mapping[int, set[int]]:
+        into = collections.defaultdict(set)
+        done = self.sites["done"]
+        for caller, callee in zip(
+            self.callers[done].tolist(), self.callees[done].tolist(), strict=True
+        ):
+            into[callee].add(caller)
+        return dict(into)
+
+    def reach(self, function: int) -> frozenset[int]:
+        """The functions that hold a copy of its body, itself included."""
+        if function not in self._reach:
+            found, pending = {function}, [function]
+            while pending:
+                for caller in self.inlined_into.get(pending.pop(), ()):
+                    if caller in self._reach:
+                        found |= self._reach[caller]
+                    elif caller not in found:
+                        found.add(caller)
+                        pending.append(caller)
+            self._reach[function] = frozenset(found)
+        return self._reach[function]
+
+    @functools.cached_property
+    def places(self) -> Mapping[int, list[tuple[int, int]]]:
+        """function -> (module, index in that module's log) for each module that defines it."""
+        places = collections.defaultdict(list)
+        for module, ids in enumerate(self.ids):
+            for index, function in enumerate(ids.tolist()):
+                places[function].append((module, index))
+        return dict(places)
+
+    @functools.cached_property
+    def pinned(self) -> frozenset[int]:
+        """The functions that stay even when every call to them is inlined."""
+        pairs = zip(self.ids, self.logs, strict=True)
+        return frozenset(f for ids, log in pairs for f in ids[log.functions["pinned"] > 0].tolist())
+
+    @functools.cached_property
+    def fold_class(self) -> Mapping[int, tuple[int, ...]]:
+        """function -> those that the linker folds it with, itself included.
+
+        A function that was inlined away has no address; its shape says what it would fold with.
+        """
+        classes = collections.defaultdict(list)
+        shapes = [log.functions["shape"].tolist() for log in self.logs]
+        for function, ((module, index), *_) in self.places.items():
+            if not self._folding:
+                key = ("alone", function)
+            elif function in self.build.addresses:
+                key = ("address", self.build.addresses[function])
+            else:
+                key = ("shape", shapes[module][index] or function)
+            classes[key].append(function)
+        return {f: members for members in map(tuple, classes.values()) for f in members}
+
+    @functools.cached_property
+    def estimated_bytes(self) -> NDArray[np.float32]:
+        """For each row, a rough guess of the bytes that a wrong decision would cost."""
+        cost, is_last_call = self.values(["cost_estimate", "last_call_to_static_bonus"]).T
+        body = np.maximum(cost + _LAST_CALL_BONUS * (is_last_call > 0), 0)
+        return _CALL_BYTES + _BYTES_PER_COST * body
+
+    def name(self, function: int) -> str:
+        module, index = self.places[function][0]
+        return self.logs[module].names[index]
+
+    def modules_of(self, rows: Iterable[int]) -> set[int]:
+        return set((np.searchsorted(self.starts, list(rows), side="right") - 1).tolist())
+
+    def values(self, names: list[str]) -> NDArray[np.float32]:
+        """These features, for every row."""
+        return np.concatenate([log.select(names) for log in self.logs])

@@ -1,0 +1,170 @@
+"""Chooses decisions to reverse, so that one build can measure many of them apart."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.policy.policy import Override
+
+
+@dataclass(frozen=True)
+class Part:
+    """Calls to one callee whose effects end up in the same functions, so are measured as one."""
+
+    callers: frozenset[int]
+    region: frozenset[int]  # the callers, and whatever they are inlined into or folded with
+    inline: bool  # what the flip forces
+    estimated_bytes: float  # a guess of the size of its effect, in bytes
+
+
+@dataclass(frozen=True)
+class Flip:
+    callees: tuple[int, ...]  # one function, and those that fold with it
+    parts: tuple[Part, ...]
+    coverage: float  # the share of the calls to them that the parts hold
+    inlines_all: bool  # whether it leaves no call to them standing
+
+
+def parts_of(graph: CallGraph, callees: Sequence[int]) -> list[Part]:
+    """Every call to `callees`, in parts that each reverse what the build did."""
+    groups: list[tuple[set[int], set[int]]] = []
+    group_of: dict[int, int] = {}
+    for caller in sorted({c for callee in callees for c in graph.rows.get(callee, ())}):
+        region: set[int] = set()
+        for holder in graph.reach(caller):
+            if holder not in region:
+                region.update(graph.fold_class[holder] if holder in graph.costs else (holder,))
+        callers = {caller}
+        touched = sorted({group_of[f] for f in region if f in group_of})
+        if touched:
+            index = max(touched, key=lambda other: len(groups[other][1]))
+        else:
+            index = len(groups)
+            groups.append((set(), set()))
+        for other in touched:
+            if other != index:
+                callers |= groups[other][0]
+                region |= groups[other][1]
+                groups[other] = (set(), set())
+        groups[index][0].update(callers)
+        groups[index][1].update(region)
+        group_of.update(dict.fromkeys(region, index))
+    parts = []
+    for callers, region in groups:
+        if callers:
+            rows = rows_of(graph, callees, callers)
+            # A call that is kept is asked about again in each copy, so one "no" is the state.
+            inline = not graph.sites["inline"][rows].all()
+            estimated_bytes = float(graph.estimated_bytes[rows].sum()) / len(graph.modules_of(rows))
+            parts.append(Part(frozenset(callers), frozenset(region), inline, estimated_bytes))
+    return parts
+
+
+def rows_of(
+    graph: CallGraph, callees: Iterable[int], callers: frozenset[int] | set[int]
+) -> list[int]:
+    """The decisions about calls from `callers` to `callees`."""
+    found: list[int] = []
+    for callee in callees:
+        edges = graph.rows.get(callee, {})
+        for caller in edges.keys() & callers:
+            found += edges[caller]
+    return sorted(found)
+
+
+def flip_of(callees: tuple[int, ...], chosen: Sequence[Part], every: Sequence[Part]) -> Flip:
+    return Flip(
+        callees,
+        tuple(chosen),
+        sum(len(part.callers) for part in chosen) / sum(len(part.callers) for part in every),
+        all(part.inline for part in chosen) and len(chosen) == sum(p.inline for p in every),
+    )
+
+
+def candidates(
+    graph: CallGraph, priority: NDArray[np.floating], random: np.random.Generator
+) -> Iterator[tuple[int, ...]]:
+    """Callees in a random order that favours those with a row of high `priority`."""
+    keys: dict[int, float] = {}
+    by_row = priority.tolist()
+    for callee, edges in graph.rows.items():
+        fold_class = graph.fold_class[callee]
+        best = max(by_row[rows[0]] for rows in edges.values())
+        keys[fold_class[0]] = max(best, keys.get(fold_class[0], best))
+    noisy = np.array(list(keys.values())) + random.gumbel(size=len(keys))
+    firsts = list(keys)
+    return (graph.fold_class[firsts[index]] for index in np.argsort(-noisy).tolist())
+
+
+def choose_flips(
+    graph: CallGraph, order: Iterable[tuple[int, ...]], most_parts: int, random: np.random.Generator
+) -> list[Flip]:
+    """As many flips as touch no function twice, taken from `order`.
+
+    Calls to a popular callee are sampled: `most_parts` of them stand for the rest.
+    """
+    taken: set[int] = set()
+    flips: list[Flip] = []
+    for callees in order:
+        if not taken.isdisjoint(callees):
+            continue
+        callers = {caller for callee in callees for caller in graph.rows.get(callee, ())}
+        if not any(taken.isdisjoint(graph.reach(caller)) for caller in callers):
+            continue
+        every = parts_of(graph, callees)
+        free = [p for p in every if taken.isdisjoint(p.region) and p.region.isdisjoint(callees)]
+        if 2 * len(free) < min(len(every), most_parts):
+            continue
+        chosen = [free[index] for index in random.permutation(len(free))[:most_parts]]
+        flips.append(flip_of(callees, chosen, every))
+        taken.update(callees, *(part.region for part in chosen))
+    return flips
+
+
+def flips_between(before: CallGraph, after: CallGraph) -> list[Flip]:
+    """The flips that a change of policy made by itself."""
+    changed = collections.defaultdict(set)
+    was, now = before.sites["inline"].tolist(), after.sites["inline"].tolist()
+    for callee, edges in before.rows.items():
+        later = after.rows.get(callee, {})
+        for caller, rows in edges.items():
+            if caller in later and was[rows[0]] != now[later[caller][0]]:
+                changed[before.fold_class[callee][0]].add(caller)
+    flips = []
+    for first, callers in changed.items():
+        callees = before.fold_class[first]
+        every = parts_of(before, callees)
+        chosen = [part for part in every if not callers.isdisjoint(part.callers)]
+        flips.append(flip_of(callees, chosen, every))
+    return flips
+
+
+def overrides_for(graph: CallGraph, flips: Iterable[Flip]) -> dict[int, list[Override]]:
+    """By module: what forces these flips. Modules that they do not touch are left out."""
+    forced = collections.defaultdict(list)
+    for flip in flips:
+        for callee in flip.callees:
+            homes = dict(graph.places[callee])
+            for part in flip.parts:
+                modules = graph.modules_of(rows_of(graph, (callee,), part.callers))
+                # A kept call is copied along with its caller, and must be kept there too.
+                for holder in sorted(part.region):
+                    for module, index in graph.places[holder]:
+                        if module in modules:
+                            log = graph.logs[module]
+                            fingerprint = int(log.functions["fingerprint"][homes[module]])
+                            forced[module].append(
+                                Override(
+                                    log.names[index],
+                                    log.names[homes[module]],
+                                    part.inline,
+                                    fingerprint,
+                                )
+                            )
+    return dict(forced)

@@ -1,0 +1,1 @@
+"""The checks that a model survives the way into release mode."""

@@ -1,0 +1,1 @@
+"""The files that LLVM's own build takes: SavedModel, TFLite and AOT object."""

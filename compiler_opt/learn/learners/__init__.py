@@ -1,0 +1,1 @@
+"""The algorithms that improve a policy by building with it."""

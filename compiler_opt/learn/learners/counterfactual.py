@@ -1,0 +1,159 @@
+"""The learner that reverses single decisions, and weighs each by the linked bytes it moved."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt.attribution import flips
+from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.attribution.credit import credits
+from compiler_opt.features.quantiles import split_columns
+from compiler_opt.learn.fitting.fit import (
+    Examples,
+    Fitter,
+    targets_from_decisions,
+    targets_from_scores,
+)
+from compiler_opt.learn.learners.explorer import Explorer
+from compiler_opt.learn.learners.protocol import Round
+from compiler_opt.learn.run.start import logs_of
+from compiler_opt.learn.settings import CounterfactualSettings
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.scaling import Floats
+from compiler_opt.rollout.build import Build
+
+_ROWS_PER_CREDIT = 4  # copies of one decision in many modules teach little more
+
+
+class CounterfactualLearner:
+    """`iterations_per_pass` is how many it takes to see the whole corpus once."""
+
+    def __init__(self, policy: Policy, iterations_per_pass: float = 1) -> None:
+        self._settings = CounterfactualSettings()
+        self._decay = self._settings.decay ** (1 / iterations_per_pass)
+        self._fitter = Fitter(policy)
+        self._features = policy.features
+        # A row for each measured decision; the bytes saved by inlining it fade with age.
+        self._values = np.zeros((0, sum(f.width for f in policy.features)), np.float32)
+        self._bytes_saved = np.zeros(0, np.float32)
+        self._explorer = Explorer()
+        self._latest: dict[Build, CallGraph] = {}
+
+    def imitate(
+        self, policy: Policy, builds: Sequence[Build], random: np.random.Generator
+    ) -> Policy:
+        """A policy that decides as `builds` did, but is not too sure of it."""
+        logs = logs_of(builds)
+        inline = np.concatenate([log.sites["inline"] for log in logs])
+        values = np.concatenate([log.select(policy.used_names) for log in logs])
+        examples = Examples(values, targets_from_decisions(inline), np.ones(len(inline)), 1)
+        steps, batch = self._settings.steps // 2 + 1, self._settings.batch
+        return self._fitter.fit(policy, [examples], steps, batch, random)[0]
+
+    def improve(self, round_: Round) -> tuple[Policy, dict[str, float]]:
+        policy, settings = round_.policy, self._settings
+        graphs = self._graphs_of(round_, round_.builds)
+        values = [graph.values(policy.used_names) for graph in graphs]
+        scores = [policy.scores(rows) for rows in values]
+
+        figures: collections.Counter[str] = collections.Counter()
+        for _ in range(settings.flip_builds):
+            if round_.builder.allowance:
+                figures.update(self._explore(round_, graphs, scores))
+
+        measured = Examples(
+            self._columns(policy.used_names),
+            (self._bytes_saved > 0).astype(np.float32),
+            np.abs(self._bytes_saved),
+            1,
+        )
+        anchors = Examples(
+            np.concatenate(values),
+            targets_from_scores(np.concatenate(scores)),
+            np.concatenate([graph.estimated_bytes for graph in graphs]),
+            settings.anchor,
+        )
+        policy, loss = self._fitter.fit(
+            policy, [measured, anchors], settings.steps, settings.batch, round_.random
+        )
+        self._bytes_saved *= self._decay
+        norms = self._fitter.optimiser.norms()
+        return policy, {"loss": loss, "examples": len(self._values), **figures, **norms}
+
+    def observe(self, round_: Round, after: Sequence[Build]) -> None:
+        """The decisions that the new policy changed are flips too, and cost no compile."""
+        graphs = self._graphs_of(round_, round_.builds), self._graphs_of(round_, after)
+        for base, other in zip(*graphs, strict=True):
+            if other is not base:
+                self._remember(round_, base, other, flips.flips_between(base, other))
+
+    def _graphs_of(self, round_: Round, builds: Sequence[Build]) -> list[CallGraph]:
+        """A build is looked at three times in a row, and indexing it is slow."""
+        self._latest = {b: self._latest.get(b) or round_.builder.graph(b) for b in builds}
+        return list(self._latest.values())
+
+    def _explore(
+        self, round_: Round, graphs: Sequence[CallGraph], scores: Sequence[Floats]
+    ) -> dict[str, int]:
+        trials = self._explorer.try_flips(
+            round_.builder, graphs, scores, round_.advisor, round_.random
+        )
+        return {
+            "flips": sum(len(trial.flips) for trial in trials),
+            "credits": sum(self._remember(round_, t.base, t.other, t.flips) for t in trials),
+        }
+
+    def _remember(
+        self, round_: Round, base: CallGraph, other: CallGraph, made: Sequence[flips.Flip]
+    ) -> int:
+        """Keeps the better build's view of each measured decision."""
+        everywhere = round_.definitions.get(base.build.project.name, {})
+        shares = {
+            function: min(len(places) / everywhere[function], 1)
+            for function, places in base.places.items()
+            if function in everywhere and round_.builder.objective == "linked"
+        }
+        found = credits(base, other, made, shares)
+        cap = self._settings.most_bytes
+        for graph in (base, other):
+            rows: list[int] = []
+            bytes_saved: list[float] = []
+            for credit in found:
+                if credit.winner is graph:
+                    some = round_.random.permutation(credit.rows)[:_ROWS_PER_CREDIT].tolist()
+                    rows += some
+                    bytes_saved += [min(max(credit.bytes_saved, -cap), cap) / len(some)] * len(some)
+            values = graph.values([feature.name for feature in self._features])[rows]
+            self._values = self._append(self._values, values)
+            self._bytes_saved = self._append(self._bytes_saved, bytes_saved)
+        return len(found)
+
+    def _append(self, old: NDArray[Any], new: Any) -> NDArray[Any]:
+        return np.concatenate([old, np.asarray(new, old.dtype)])[-self._settings.memory :]
+
+    def _columns(self, names: Sequence[str]) -> Floats:
+        columns = split_columns(self._features, self._values)
+        return np.concatenate([self._values[:, :0], *(columns[name] for name in names)], axis=1)
+
+    def adopt_measurements(self, other: CounterfactualLearner) -> None:
+        """Takes over what a learner with more features has measured."""
+        self._values = other._columns([feature.name for feature in self._features])
+        self._bytes_saved = other._bytes_saved.copy()
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return {
+            "values": self._values,
+            "bytes_saved": self._bytes_saved,
+            **self._explorer.state(),
+            **self._fitter.optimiser.state(),
+        }
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self._values, self._bytes_saved = state["values"], state["bytes_saved"]
+        self._explorer.restore(state)
+        self._fitter.optimiser.restore(state)

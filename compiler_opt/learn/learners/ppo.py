@@ -1,0 +1,211 @@
+"""Proximal policy optimisation (Schulman et al., 2017) with tf-agents.
+
+An episode is one compile of one module, with its decisions sampled inside clang. Its only reward
+comes at the end, undiscounted, so all its decisions share one advantage.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt.attribution.module_cost import ModuleCost
+from compiler_opt.learn.fitting import agents
+from compiler_opt.learn.fitting.batches import over_batches
+from compiler_opt.learn.fitting.optimiser import Optimiser
+from compiler_opt.learn.learners.protocol import Round
+from compiler_opt.learn.settings import PpoSettings
+from compiler_opt.policy.network import Preprocessing, dense_stack, load_weights, with_weights
+from compiler_opt.policy.policy import Layer, Policy
+from compiler_opt.policy.scaling import Floats
+from compiler_opt.quiet_tf import tf
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.jobs import Job
+from compiler_opt.toolchain.decisions import Decisions
+from compiler_opt.toolchain.module import Module
+
+_LEARNING_RATE = 0.001
+_MOST_STEPS = 200  # of one update, so that a huge module cannot hold up the compiles
+_PROBED_DECISIONS = 4096
+_FIGURES = ("loss", "ppo/clip_fraction")
+
+
+@dataclass(frozen=True)
+class _Task:
+    """A module that has decisions."""
+
+    module: Module
+    index: int  # within its build
+    cost: ModuleCost
+    log: Decisions
+
+
+@dataclass(frozen=True)
+class _Episode:
+    log: Decisions
+    advantage: float
+
+
+class PpoLearner:
+    def __init__(self, policy: Policy, seed: int) -> None:
+        """`seed` goes unused: all chance comes from each round, so that a resumed run repeats."""
+        self._settings = settings = PpoSettings()
+        self._preprocessing = Preprocessing(policy)
+        self._stack = dense_stack(policy)
+        self._optimiser = Optimiser(self._stack, _LEARNING_RATE)
+        self._agent = agents.PPOAgent(
+            *agents.specs(self._stack),
+            optimizer=self._optimiser,
+            actor_net=agents.StackNetwork(self._stack, _distribution),
+            # A module's other rollouts are a far better baseline than a critic can learn.
+            value_net=agents.ZeroValue(),
+            value_pred_loss_coef=0.0,
+            compute_value_and_advantage_in_train=False,
+            importance_ratio_clipping=settings.clip,
+            entropy_regularization=settings.entropy,
+            num_epochs=1,
+            normalize_observations=False,
+            normalize_rewards=False,
+            update_normalizers_in_train=False,
+            initial_adaptive_kl_beta=0.0,
+            kl_cutoff_factor=0.0,
+        )
+        self._descend = over_batches(self._step, len(_FIGURES))
+
+    def improve(self, round_: Round) -> tuple[Policy, dict[str, float]]:
+        settings, builder = self._settings, round_.builder
+        policy = dataclasses.replace(round_.policy, follows_heuristic=False)
+        tasks = _tasks(round_)
+        # A corpus of a few modules samples each several times over, to fill an update.
+        repeats = max(settings.modules_per_update // max(len(tasks), 1), 1)
+        rollouts = min(settings.rollouts * repeats, max(builder.allowance // max(len(tasks), 1), 2))
+        chosen = round_.random.permutation(len(tasks))[: builder.allowance // rollouts]
+        if not len(chosen):
+            return round_.policy, {}
+        values = np.concatenate([task.log.select(policy.used_names) for task in tasks])
+        probe = policy.preprocess(values[:: -(-len(values) // _PROBED_DECISIONS)])
+
+        updates = []
+        for group in np.array_split(chosen, -(-len(chosen) // settings.modules_per_update)):
+            policy = soften(policy, policy.forward(probe), settings.exploration)
+            load_weights(self._stack, policy)
+            episodes = _roll_out(round_, policy, [tasks[index] for index in group], rollouts)
+            if episodes:
+                updates.append(self._update(policy, episodes, round_.random))
+                policy = with_weights(policy, self._stack)
+                if not (policy.is_finite and math.isfinite(updates[-1]["loss"])):
+                    return round_.policy, {"loss": math.nan}
+        names = updates[0] if updates else ()
+        figures = {name: float(np.mean([update[name] for update in updates])) for name in names}
+        return policy, figures | self._optimiser.norms()
+
+    def observe(self, round_: Round, after: Sequence[Build]) -> None:
+        """Greedy builds are off-policy, so PPO can learn nothing from them."""
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        return self._optimiser.state()
+
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self._optimiser.restore(state)
+
+    def _update(
+        self, policy: Policy, episodes: Sequence[_Episode], random: np.random.Generator
+    ) -> dict[str, float]:
+        sites = np.concatenate([episode.log.sites for episode in episodes])
+        free = ~sites["forced"]
+        values = np.concatenate([episode.log.select(policy.used_names) for episode in episodes])
+        gains = np.concatenate([np.full(len(e.log), e.advantage, np.float32) for e in episodes])
+        scores, actions = sites["score"][free], sites["inline"][free]
+        tensors = (
+            self._preprocessing(tf.constant(values[free])),
+            *map(tf.constant, (actions.astype(np.int32), scores, gains[free])),
+        )
+        size = min(self._settings.batch_size, len(actions))
+        steps = min(math.ceil(self._settings.epochs * len(actions) / size), _MOST_STEPS)
+        passes = [random.permutation(len(actions)) for _ in range(steps * size // len(actions) + 1)]
+        batches = np.concatenate(passes)[: steps * size].reshape(steps, size)
+        figures = self._descend(tensors, tf.constant(batches)).numpy().tolist()
+        explored = float(np.mean(actions != (scores > 0)))
+        return dict(zip(_FIGURES, figures, strict=True)) | {"ppo/explored": explored}
+
+    def _step(
+        self, inputs: tf.Tensor, actions: tf.Tensor, scores: tf.Tensor, advantages: tf.Tensor
+    ) -> list[tf.Tensor]:
+        sampled_with = {
+            "dist_params": {"logits": agents.two_logits(scores)},
+            "value_prediction": tf.zeros_like(advantages),
+            "return": advantages,
+            "advantage": advantages,
+        }
+        experience = agents.one_step(inputs, actions, sampled_with)
+        result = self._agent.train(tf.nest.map_structure(lambda x: x[None], experience))
+        return [result.loss, result.extra.clip_fraction]
+
+
+def soften(policy: Policy, scores: Floats, exploration: float) -> Policy:
+    """Shrinks all scores until sampling goes against at least `exploration` of these decisions.
+
+    A clone is too sure of itself to try anything else, and PPO soon becomes so. The scores' signs,
+    and so the deployed decisions, stay.
+    """
+    margins = np.abs(scores.astype(np.float64))
+    scale = 1.0
+    while np.mean(1 - np.tanh(scale * margins / 2)) / 2 < exploration:
+        scale *= 0.9
+    last = policy.layers[-1]
+    layers = (*policy.layers[:-1], Layer(last.kernel * scale, last.bias * scale))
+    return dataclasses.replace(policy, layers=layers)
+
+
+def advantages(costs: Sequence[float], decisions: int) -> list[float]:
+    """Bytes by which each rollout of a module beat the mean of the others, over sqrt(decisions).
+
+    The spread of those bytes grows with that root, so large modules do not drown out small ones.
+    """
+    total, others = sum(costs), len(costs) - 1
+    return [((total - cost) / others - cost) / math.sqrt(decisions) for cost in costs]
+
+
+def _distribution(scores: tf.Tensor) -> Any:
+    return agents.tfp.distributions.Categorical(agents.two_logits(scores), dtype=tf.int32)
+
+
+def _tasks(round_: Round) -> list[_Task]:
+    tasks = []
+    for build in round_.builds:
+        definitions = round_.definitions.get(build.project.name, {})
+        cost = ModuleCost(build, round_.builder.objective, definitions)
+        for index, module in enumerate(build.project.modules):
+            log = build.compiled[index].decisions
+            if log and not round_.builder.is_banned(module):
+                tasks.append(_Task(module, index, cost, log))
+    return tasks
+
+
+def _roll_out(
+    round_: Round, policy: Policy, tasks: Sequence[_Task], rollouts: int
+) -> list[_Episode]:
+    """Samples each module several times. One whose rollouts all cost the same teaches nothing."""
+    advisor: Any = advisor_for(round_.builder.llvm, policy)
+    jobs = [
+        Job(task.module, dataclasses.replace(advisor, seed=int(round_.random.integers(1 << 62))))
+        for task in tasks
+        for _ in range(rollouts)
+    ]
+    results = round_.builder.compile(jobs)
+    episodes = []
+    for number, task in enumerate(tasks):
+        group = list(filter(None, results[number * rollouts : (number + 1) * rollouts]))
+        costs = [task.cost(task.index, compiled) for compiled in group]
+        if len(set(costs)) > 1:
+            for compiled, advantage in zip(group, advantages(costs, len(task.log)), strict=True):
+                if compiled.decisions and not compiled.decisions.sites["forced"].all():
+                    episodes.append(_Episode(compiled.decisions, advantage))
+    return episodes

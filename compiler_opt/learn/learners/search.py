@@ -1,0 +1,152 @@
+"""One round of tuning: try flips, and keep by name those that a real link confirms."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.attribution.credit import Effect, effects
+from compiler_opt.attribution.flips import Flip, overrides_for
+from compiler_opt.learn.learners.explorer import Explorer
+from compiler_opt.learn.run.selection import NEAR_TIE
+from compiler_opt.learn.run.start import logs_of
+from compiler_opt.policy.policy import Override, Policy
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.builder import Builder
+
+_FLIP_BUILDS = 3  # share one confirming build
+_CONFIRMATIONS = 3  # a rejected batch is split and tried again
+
+Overrides = Mapping[str, tuple[Override, ...]]
+
+
+def search_round(
+    builder: Builder,
+    policy: Policy,
+    builds: Sequence[Build],
+    explorer: Explorer,
+    budget: int,
+    random: np.random.Generator,
+) -> tuple[Policy, list[Build]]:
+    """A policy that is no worse on any project, and its builds. `budget` caps the compiles."""
+    graphs = [builder.graph(build) for build in builds]
+    scores = [policy.scores(graph.values(policy.used_names)) for graph in graphs]
+    advisor = advisor_for(builder.llvm, policy)
+    # Keep back enough to confirm the winners in the modules that have decisions.
+    builder.ceiling = budget - sum(len(log) > 0 for log in logs_of(builds))
+    proposals: dict[CallGraph, list[tuple[float, Flip]]] = collections.defaultdict(list)
+    for _ in range(_FLIP_BUILDS):
+        for trial in explorer.try_flips(builder, graphs, scores, advisor, random):
+            proposals[trial.base] += map(_best_of, effects(trial.base, trial.other, trial.flips))
+
+    builder.ceiling = budget
+    shared = _shared_sources(graphs)
+    batches = {
+        index: _disjoint(proposals[graph])
+        for index, graph in enumerate(graphs)
+        if not any(log.source in shared for log in graph.logs if len(log))
+    }
+    builds = list(builds)
+    for _ in range(_CONFIRMATIONS):
+        wanted, allowance = {}, builder.allowance
+        for index, flips in batches.items():
+            overrides = _merged(policy.overrides, graphs[index], flips)
+            cost = sum(log.source in overrides for log in graphs[index].logs)
+            if 0 < cost <= allowance:
+                wanted[index], allowance = overrides, allowance - cost
+        changed = {source: entries for part in wanted.values() for source, entries in part.items()}
+        candidate = advisor_for(builder.llvm, _with(policy, changed))
+        touched = {
+            (p, m) for p in wanted for m, log in enumerate(graphs[p].logs) if log.source in changed
+        }
+        after = builder.rebuild(
+            builds, lambda *place, t=touched, s=candidate: s if place in t else None
+        )
+
+        rejected = {}
+        for index, overrides in wanted.items():
+            if after[index].size(builder.objective) < builds[index].size(builder.objective):
+                builds[index] = after[index]
+                # A failed module keeps its old object, so its source keeps its old entries.
+                pairs = zip(after[index].project.modules, graphs[index].logs, strict=True)
+                failed = {log.source for module, log in pairs if builder.is_banned(module)}
+                proven = {source: o for source, o in overrides.items() if source not in failed}
+                policy = _with(policy, _needed(policy, proven, after[index]))
+            else:
+                rejected[index] = _split(graphs[index], builder.graph(after[index]), batches[index])
+        batches = rejected
+    return policy, builds
+
+
+def _best_of(effect: Effect) -> tuple[float, Flip]:
+    """The bytes gained by the whole flip, or by just its parts that shrank, whichever is more."""
+    good = tuple(part for part, growth in effect.growth.items() if growth < 0)
+    # Without the other parts a vanished callee would come back, but a revived one would stay.
+    partial = -sum(effect.growth[part] for part in good) - max(effect.callee_growth, 0)
+    if len(effect.growth) == len(effect.flip.parts) and -effect.total > partial:
+        return -effect.total, effect.flip
+    return partial, dataclasses.replace(effect.flip, parts=good)
+
+
+def _disjoint(proposals: Iterable[tuple[float, Flip]]) -> list[Flip]:
+    """The gainful flips, best first, less those that would disturb a better one."""
+    taken: set[int] = set()
+    flips = []
+    for gain, flip in sorted(proposals, key=lambda proposal: -proposal[0]):
+        functions = set(flip.callees).union(*(part.region for part in flip.parts))
+        if gain >= 1 and taken.isdisjoint(functions):
+            taken |= functions
+            flips.append(flip)
+    return flips
+
+
+def _split(base: CallGraph, other: CallGraph, flips: Sequence[Flip]) -> list[Flip]:
+    """Of a rejected batch, the flips that still gained in it; if all did, the better half."""
+    gaining = [effect.flip for effect in effects(base, other, flips) if effect.total < 0]
+    return gaining if len(gaining) < len(flips) else gaining[: len(gaining) // 2]
+
+
+def _shared_sources(graphs: Sequence[CallGraph]) -> set[str]:
+    """Paths that several projects compile. The plugin cannot tell their modules apart."""
+    counts = collections.Counter(s for graph in graphs for s in {log.source for log in graph.logs})
+    return {source for source, count in counts.items() if count > 1}
+
+
+def _merged(old: Overrides, graph: CallGraph, flips: Sequence[Flip]) -> Overrides:
+    """For each source that the flips touch: its old overrides and theirs."""
+    by_source: dict[str, dict[tuple[str | None, str], Override]] = {}
+    for module, overrides in sorted(overrides_for(graph, flips).items()):
+        source = graph.logs[module].source
+        entries = by_source.setdefault(
+            source, {(o.caller, o.callee): o for o in old.get(source, ())}
+        )
+        entries.update({(o.caller, o.callee): o for o in overrides})
+    return {source: tuple(entries.values()) for source, entries in by_source.items()}
+
+
+def _needed(policy: Policy, overrides: Overrides, build: Build) -> Overrides:
+    """The overrides that changed a decision in `build`. The rest would only grow the policy."""
+    needed = set()
+    for log in logs_of([build]):
+        sites = log.sites[log.sites["forced"]]
+        if policy.follows_heuristic:
+            differs = sites["inline"] != sites["heuristic"]
+        else:
+            differs = np.where(sites["inline"], sites["score"], -sites["score"]) < NEAR_TIE
+        for caller, callee in sites[differs][["caller", "callee"]].tolist():
+            needed.add((log.source, log.names[caller], log.names[callee]))
+    return {
+        source: tuple(
+            o for o in entries if o.caller is None or (source, o.caller, o.callee) in needed
+        )
+        for source, entries in overrides.items()
+    }
+
+
+def _with(policy: Policy, overrides: Overrides) -> Policy:
+    return dataclasses.replace(policy, overrides={**policy.overrides, **overrides})

@@ -1,0 +1,321 @@
+"""The training loop that all learners share: improve, build, judge, save."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compiler_opt import progress
+from compiler_opt.attribution.census import count_definitions, with_census
+from compiler_opt.features.quantiles import Vocabulary
+from compiler_opt.features.spec import Feature, FeatureSet
+from compiler_opt.learn.learners.counterfactual import CounterfactualLearner
+from compiler_opt.learn.learners.protocol import Learner, Round
+from compiler_opt.learn.run import selection, start
+from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run.metrics import write_metrics
+from compiler_opt.learn.run.result import Algorithm, Point, Stop, TrainResult, save_result
+from compiler_opt.learn.run.schedule import Plan, count_modules
+from compiler_opt.learn.settings import TrainingSettings
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import save_policy
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.rollout.snapshot import save_snapshot
+
+_LEAST_EXPLORATION = 0.3  # of a build; with less left, another iteration is not worth its links
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides a run's result."""
+
+    plan: Plan
+    algorithm: Algorithm
+    feature_set: FeatureSet
+    features: tuple[Feature, ...]
+    compiles: int
+    minutes: float | None
+    start: Policy | None
+    start_is_optional: bool  # if so, it is dropped unless it beats the heuristic
+    vocabulary: Vocabulary | None
+    settings: Mapping[str, Any]  # for the record
+    versions: Mapping[str, str]
+
+
+@dataclass
+class Tally:
+    """How far the run has come. It is saved as JSON."""
+
+    iteration: int = 0
+    seconds: float = 0.0
+    stopped: Stop = "running"
+    follows_heuristic: bool = True  # whether the heuristic made the builds in hand
+    unjudged: int = 0  # iterations since the last judgement
+    stale: int = 0  # judgements since the last best
+    best_merit: float | None = None
+    best_evaluation: dict[str, Any] | None = None
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+class Loop:
+    """One run, which begins in `folder` or goes on from its last checkpoint."""
+
+    def __init__(self, folder: Path, recipe: Recipe, builder: Builder) -> None:
+        self.folder, self.recipe, self.builder, self.plan = folder, recipe, builder, recipe.plan
+        self.tally = Tally()
+        self.definitions = {p.name: count_definitions(builder.llvm, p) for p in self.plan.sliced}
+        self.baseline: list[Build]  # the judged projects under the heuristic
+        self.builds: list[Build]  # the latest batch
+        self.policy: Policy
+        self.best: Policy
+        self.learner: Learner
+        self._clock = time.monotonic()
+        self._checkpoint = folder / "state" / "checkpoint.npz"
+        self._baseline = folder / "state" / "baseline.npz"
+
+    def run(self) -> TrainResult:
+        if self._checkpoint.exists():
+            self._resume()
+        with progress.stage("training", self.recipe.compiles, self.builder.compiles) as stage:
+            self.builder.stage = stage
+            if not self._checkpoint.exists():
+                self._begin()
+                self._save()
+            pace = 0.0
+            while self.tally.stopped == "running":
+                stage.note(
+                    f"best saving {self._evaluation().total.percent(self.builder.objective):.2f}%"
+                )
+                before = self.tally.seconds
+                self.tally.stopped = self._reason_to_stop(pace) or self._iterate()
+                if self.tally.stopped != "running" and self.tally.unjudged:
+                    self._judge()
+                self._save()
+                pace = self.tally.seconds - before
+            self.builder.stage = None
+        return self.result()
+
+    def _iterate(self) -> Stop:
+        tally, builder, plan = self.tally, self.builder, self.plan
+        decider = dataclasses.replace(self.policy, follows_heuristic=tally.follows_heuristic)
+        advisor = advisor_for(builder.llvm, decider, log_also=decider.features)
+        if plan.batch_size and tally.iteration:
+            self.builds = builder.build(plan.batch(tally.iteration), advisor)
+        builder.ceiling = self.recipe.compiles - self._reserve
+        random = np.random.default_rng([plan.seed, tally.iteration, 2])
+        round_ = Round(self.policy, self.builds, advisor, builder, random, self.definitions)
+
+        policy, figures = self.learner.improve(round_)
+        if not (policy.is_finite and math.isfinite(figures.get("loss", 0))):
+            return "non-finite loss"
+        if self.recipe.feature_set == "extended":
+            policy = dataclasses.replace(policy, growth_limit=TrainingSettings().ir_growth_limit)
+        # Under another limit, clang asks about calls that the last policy's logs do not show.
+        reuse = tally.follows_heuristic or policy.growth_limit == self.policy.growth_limit
+        self.policy = policy
+        tally.iteration += 1
+        tally.unjudged += 1
+        tally.follows_heuristic = False
+
+        if not plan.batch_size:
+            self._rebuild(reuse)
+            self.learner.observe(round_, self.builds)
+        if tally.unjudged >= plan.judge_every:
+            figures |= self._judge()
+        tally.history.append(
+            {
+                "compiles": builder.compiles,
+                "time": time.time(),
+                "iteration": tally.iteration,
+                **figures,
+            }
+        )
+        return "running"
+
+    def _reason_to_stop(self, pace: float) -> Stop | None:
+        tally, recipe = self.tally, self.recipe
+        batch = count_modules(self.plan.batch(tally.iteration))
+        needed: float = self._reserve
+        if tally.iteration:
+            needed += _LEAST_EXPLORATION * batch + (batch if self.plan.batch_size else 0)
+        if self.builder.compiles + needed > recipe.compiles:
+            return "compiles"
+        if recipe.minutes is not None and tally.seconds + pace > 60 * recipe.minutes:
+            return "minutes"
+        if tally.stale >= TrainingSettings().patience:
+            return "plateau"
+        return None
+
+    @property
+    def _reserve(self) -> int:
+        """The compiles that measuring the next policy takes."""
+        plan = self.plan
+        rebuilds_both = plan.validates and not plan.batch_size
+        return count_modules(plan.judged) + rebuilds_both * count_modules(plan.training)
+
+    def _rebuild(self, reuse: bool = True) -> None:
+        fallback = self.baseline if self.plan.judges_its_batch else None
+        self.builds = selection.rebuild_under(
+            self.builder, self.policy, self.builds, fallback, reuse
+        )
+
+    def _judge(self) -> dict[str, float]:
+        """Links the present policy, and keeps it if it is the best so far."""
+        tally, builds = self.tally, self.builds
+        if not self.plan.judges_its_batch:
+            builds = selection.rebuild_under(
+                self.builder, self.policy, self.baseline, self.baseline
+            )
+        evaluation = selection.compare(self.builder, self.baseline, builds)
+        merit = selection.merit(evaluation, self.builder.objective)
+        is_best = tally.best_merit is None or merit > tally.best_merit
+        tally.unjudged, tally.stale = 0, 0 if is_best else tally.stale + 1
+        if is_best:
+            self.best, tally.best_merit = self.policy, merit
+            if merit > 0:
+                tally.best_evaluation = dataclasses.asdict(evaluation)
+                save_snapshot(self.folder / "best.npz", builds, self.policy)
+        total = evaluation.total
+        point = Point(
+            self.builder.compiles, total.linked_percent, total.object_percent, is_best and merit > 0
+        )
+        tally.curve.append(dataclasses.asdict(point))
+        figures = {"saving/linked": total.linked_percent, "saving/object": total.object_percent}
+        return figures | {f"project/{p.name}": p.linked_percent for p in evaluation.projects}
+
+    def _begin(self) -> None:
+        """Traces the heuristic, and makes the first policy."""
+        recipe, builder, plan = self.recipe, self.builder, self.plan
+        heuristic = advisor_for(builder.llvm, None, log_also=recipe.features)
+        self.baseline = builder.build(plan.judged, heuristic)
+        self.builds = builder.build(plan.batch(0), heuristic) if plan.validates else self.baseline
+        census = start.choose_census(
+            recipe.features, plan, builder, self.baseline, self.definitions
+        )
+        if census.programs:
+            self.baseline = self.builds = [with_census(build, census) for build in self.baseline]
+        save_snapshot(self.folder / "baseline.npz", self.baseline, None)
+        stored = Checkpoint()
+        stored.put_builds("baseline", self.baseline)
+        stored.save(self._baseline)
+
+        def first_policy(origin: Policy | None) -> Policy:
+            policy = start.first_policy(
+                recipe.features, self.builds, recipe.vocabulary, origin, plan.seed
+            )
+            return dataclasses.replace(policy, census=census)
+
+        if recipe.start is not None:
+            traced = self.builds
+            self.policy = self.best = first_policy(recipe.start)
+            self._rebuild()
+            saving = self._judge()[f"saving/{builder.objective}"]
+            if saving > 0 or not recipe.start_is_optional:
+                self.tally.follows_heuristic = False
+                self.learner = self._new_learner()
+                return
+            self.builds = traced
+        self.policy = first_policy(None)
+        self.learner = self._new_learner()
+        self.policy = self._clone_heuristic()
+        if recipe.start is None:
+            self.best = self.policy
+
+    def _new_learner(self) -> Learner:
+        if self.recipe.algorithm == "ppo":
+            from compiler_opt.learn.learners.ppo import (
+                PpoLearner,  # tf-agents takes seconds to import
+            )
+
+            return PpoLearner(self.policy, self.plan.seed)
+        modules = count_modules(self.plan.training)
+        return CounterfactualLearner(self.policy, modules / (self.plan.batch_size or modules))
+
+    def _clone_heuristic(self) -> Policy:
+        if isinstance(self.learner, CounterfactualLearner):
+            random = np.random.default_rng([self.plan.seed, 0, 3])
+            policy = self.learner.imitate(self.policy, self.builds, random)
+            return policy if policy.is_finite else self.policy  # the first iteration will say so
+        from compiler_opt.learn.warmstart import clone
+
+        logs = start.logs_of(self.builds)
+        values = np.concatenate([log.select(self.policy.used_names) for log in logs])
+        labels = np.concatenate([log.sites["inline"] for log in logs])
+        return clone(self.policy, self.policy.preprocess(values), labels, self.plan.seed)
+
+    def _save(self) -> None:
+        now = time.monotonic()
+        self.tally.seconds += now - self._clock
+        self._clock = now
+        checkpoint = Checkpoint({"tally": dataclasses.asdict(self.tally)})
+        checkpoint.put_builder(self.builder)
+        checkpoint.put_policy("policy", self.policy)
+        checkpoint.put_policy("best", self.best)
+        checkpoint.put_builds("builds", self.builds)
+        checkpoint.put_arrays("learner", self.learner.state())
+        # First what users see, so that it is never older than the state that a run resumes from.
+        save_policy(self.delivered(), self.folder / "policy")
+        save_result(self.result(), self.folder)
+        write_metrics(self.folder, self.tally.history)
+        checkpoint.save(self._checkpoint)
+
+    def _resume(self) -> None:
+        checkpoint = Checkpoint.load(self._checkpoint)
+        self.tally = Tally(**checkpoint.facts["tally"])
+        checkpoint.restore_builder(self.builder)
+        self.policy, self.best = checkpoint.get_policy("policy"), checkpoint.get_policy("best")
+        self.baseline = Checkpoint.load(self._baseline).get_builds(
+            "baseline", self.plan.judged, self.builder
+        )
+        self.builds = checkpoint.get_builds("builds", self.plan.training, self.builder)
+        self.learner = self._new_learner()
+        self.learner.restore(checkpoint.get_arrays("learner"))
+        if self.tally.stopped == "running":
+            progress.say(f"resuming {self.folder} after {self.builder.compiles} compiles")
+
+    def _evaluation(self) -> Evaluation:
+        if self.tally.best_evaluation is None:
+            return selection.compare(self.builder, self.baseline, self.baseline)
+        best = Evaluation.from_json(self.tally.best_evaluation)
+        return dataclasses.replace(best, set_aside=self.builder.failures.set_aside)
+
+    def delivered(self) -> Policy:
+        """The best policy; if that is no better than the heuristic, one that follows it."""
+        recipe = self.recipe
+        return dataclasses.replace(
+            self.best,
+            follows_heuristic=self.tally.best_evaluation is None,
+            provenance={
+                "projects": [project.name for project in self.plan.training][:100],
+                **recipe.settings,
+                **recipe.versions,
+            },
+        )
+
+    def result(self) -> TrainResult:
+        recipe, tally = self.recipe, self.tally
+        return TrainResult(
+            algorithm=recipe.algorithm,
+            features=recipe.feature_set,
+            objective=self.builder.objective,
+            stopped=tally.stopped,
+            compiles=self.builder.compiles,
+            seconds=tally.seconds,
+            beats_heuristic=tally.best_evaluation is not None,
+            evaluation=self._evaluation(),
+            corpus_modules=self.plan.judged_out_of,
+            curve=tuple(Point(**point) for point in tally.curve),
+            settings=recipe.settings,
+            versions=recipe.versions,
+        )

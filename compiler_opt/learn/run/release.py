@@ -1,0 +1,70 @@
+"""Fits a policy for clang's release mode from what an extended run has measured."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+
+from compiler_opt import progress
+from compiler_opt.features.spec import Source
+from compiler_opt.learn.learners.counterfactual import CounterfactualLearner
+from compiler_opt.learn.learners.protocol import Round
+from compiler_opt.learn.run import selection
+from compiler_opt.learn.run.loop import Loop
+from compiler_opt.learn.run.schedule import count_modules
+from compiler_opt.learn.settings import NetworkSettings
+from compiler_opt.policy.policy import Policy, new_policy
+from compiler_opt.policy.widen import widen
+from compiler_opt.rollout.savings import Evaluation
+
+
+def fit_release_policy(
+    loop: Loop, attempts: int, start: Policy | None
+) -> tuple[Policy, Evaluation]:
+    """The best of `attempts` policies with LLVM's features alone, and its measured saving.
+
+    Each attempt costs one build and explores nothing: it learns from the run's measurements, and
+    from what the attempt before it changed. Of several attempts, `start` itself is the first.
+    Without one the fit begins as a copy of the run's decisions, which is the poorer start: LLVM's
+    features cannot tell apart the calls that the census does.
+    """
+    builder, baseline = loop.builder, loop.baseline
+    random = np.random.default_rng([loop.plan.seed, 0, 4])
+    features = [feature for feature in loop.best.features if feature.source is Source.LLVM]
+    vocabulary = loop.best.vocabulary
+    if start is None:
+        policy = new_policy(features, vocabulary, loop.plan.seed, NetworkSettings().hidden)
+    else:
+        policy = widen(start, features, vocabulary)
+    learner = CounterfactualLearner(policy)
+    if isinstance(loop.learner, CounterfactualLearner):
+        learner.adopt_measurements(loop.learner)
+    if start is None:
+        policy = learner.imitate(policy, loop.builds, random)
+
+    best = (-math.inf, policy, selection.compare(builder, baseline, baseline))
+    seen, built = loop.builds, baseline
+    with progress.stage(
+        "fitting for release mode", attempts * count_modules(loop.plan.judged)
+    ) as stage:
+        builder.stage, builder.ceiling = stage, 0
+        for attempt in range(attempts):
+            round_ = Round(policy, seen, None, builder, random, loop.definitions)
+            if start is None or attempt or attempts == 1:
+                policy, _ = learner.improve(round_)
+            if not policy.is_finite:
+                break
+            after = selection.rebuild_under(builder, policy, built, baseline)
+            if not loop.plan.validates:  # nothing is learned from the projects that select
+                learner.observe(dataclasses.replace(round_, builds=built), after)
+                seen = after
+            built = after
+            evaluation = selection.compare(builder, baseline, built)
+            merit = selection.merit(evaluation, builder.objective)
+            best = max(best, (merit, policy, evaluation), key=lambda entry: entry[0])
+        builder.stage = None
+    merit, policy, evaluation = best
+    provenance = {**loop.delivered().provenance, "features": "llvm"}
+    return dataclasses.replace(policy, provenance=provenance), evaluation

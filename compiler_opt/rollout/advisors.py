@@ -1,0 +1,79 @@
+"""Chooses how a policy steers clang: the plugin where it can, else the channel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.features.spec import Feature, Source
+from compiler_opt.files import StrPath
+from compiler_opt.policy import blob
+from compiler_opt.policy.foreign import ForeignPolicy, load_foreign, model_file
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import is_policy, load_policy
+from compiler_opt.toolchain.channel import ChannelAdvisor, require_fields
+from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
+from compiler_opt.toolchain.llvm import Llvm, install_command
+
+__all__ = ["ForeignPolicy", "advisor_for", "channel_advisor", "load_any_policy"]
+
+
+def load_any_policy(path: StrPath | Policy | ForeignPolicy) -> Policy | ForeignPolicy:
+    """A policy folder, a shipped policy, a SavedModel or a TFLite file."""
+    if isinstance(path, Policy | ForeignPolicy):
+        return path
+    file = None if is_policy(path) else model_file(Path(path))
+    return load_foreign(file) if file else load_policy(path)
+
+
+def advisor_for(
+    llvm: Llvm,
+    policy: Policy | ForeignPolicy | None,
+    *,
+    log_also: Sequence[Feature] = (),
+    seed: int | None = None,
+) -> Advisor:
+    """An advisor that logs its decisions: those of `policy` or, without one, of the heuristic.
+
+    LLVM's features are always recorded, and those of `log_also` besides. With a seed, decisions
+    are drawn from the policy's probabilities.
+    """
+    if llvm.has_headers and not isinstance(policy, ForeignPolicy):
+        return PluginAdvisor(blob.encode(policy, log_also), seed=seed)
+    wants_plugin = any(feature.source is not Source.LLVM for feature in log_also)
+    if wants_plugin and isinstance(policy, ForeignPolicy):
+        raise CompilerOptError(
+            f"{policy.path} runs outside clang, where the plugin's features cannot be recorded",
+            "use --features llvm",
+        )
+    if wants_plugin or (isinstance(policy, Policy) and policy.needs_plugin):
+        what = "the extended features need" if wants_plugin else "this policy needs"
+        raise CompilerOptError(
+            f"{what} the plugin, and {llvm.clang} has no development headers to build it with",
+            f"{install_command(llvm.major)}, or keep to LLVM's own features (--features llvm)",
+        )
+    return channel_advisor(policy, seed=seed)
+
+
+def channel_advisor(
+    policy: Policy | ForeignPolicy | None, *, seed: int | None = None
+) -> ChannelAdvisor:
+    """An advisor that answers on the channel, even where the plugin would do."""
+    if isinstance(policy, Policy):
+        return ChannelAdvisor(None if policy.follows_heuristic else _NumpyScorer(policy), seed)
+    return ChannelAdvisor(policy, seed)
+
+
+@dataclass(frozen=True)
+class _NumpyScorer:
+    policy: Policy
+
+    def score(self, observation: np.void) -> float:
+        used = self.policy.used
+        require_fields(observation, {feature.name: feature.width for feature in used})
+        row = [value for feature in used for value in observation[feature.name].flat]
+        return float(self.policy.scores(np.array([row], np.float32))[0])

@@ -1,0 +1,1 @@
+"""Compiles on a Dask cluster. Needs the `dask` extra."""

@@ -1,0 +1,160 @@
+"""A pool whose compiles run on a Dask cluster. Needs the `dask` extra."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+import pickle
+import platform
+import re
+import threading
+import uuid
+from collections.abc import Coroutine, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.policy.foreign import ForeignPolicy
+from compiler_opt.rollout.cluster import worker as cluster_worker
+from compiler_opt.rollout.cluster.cache import Blob, file_blob, model_blob
+from compiler_opt.rollout.cluster.dispatch import Dispatcher
+from compiler_opt.rollout.cluster.worker import Order, Session
+from compiler_opt.rollout.jobs import Job
+from compiler_opt.toolchain.channel import ChannelAdvisor
+from compiler_opt.toolchain.compile import (
+    Compiled,
+    CompileError,
+    DeployedAdvisor,
+    PluginAdvisor,
+)
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.plugin_build import training_plugin
+from compiler_opt.toolchain.process import Limits
+
+Result = TypeVar("Result")
+
+# A task costs the coordinator and the scheduler far more than a compile's bytes do.
+_LARGEST_BATCH = 32
+_WINDOW = 3  # batches per worker thread whose results may be held for the sake of order
+_ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[\da-fA-F:.]+\]):(?P<port>\d{1,5})/?")
+
+
+class ClusterPool:
+    """Gives the same outcomes as a LocalPool, in the same order."""
+
+    def __init__(self, llvm: Llvm, address: str, limits: Limits) -> None:
+        form = _ADDRESS.fullmatch(address)
+        if form is None or not 0 < int(form["port"]) < 1 << 16:
+            raise CompilerOptError(
+                f"{address!r} is not the address of a Dask scheduler",
+                "give --scheduler tcp://HOST:PORT or tls://HOST:PORT",
+            )
+        self.llvm = llvm
+        session = Session(
+            uuid.uuid4().hex, llvm, platform.machine(), cluster_worker.code_digest(), limits
+        )
+        self._dispatcher = Dispatcher(address.removesuffix("/"), session)
+        self._file_blob = functools.cache(file_blob)
+        self._unfinished: set[Future[Any]] = set()
+        self._watch: Future[None] = Future()
+        self._log_level = logging.getLogger("distributed").level
+        # Dask logs a traceback for each event that the dispatcher handles and reports in a line.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(lambda loop, context: None)
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def connect(self) -> None:
+        """Waits for the scheduler, and for one worker that is fit."""
+        self._start(self._dispatcher.connect()).result()
+        self._watch = self._start(self._dispatcher.watch())
+        self._result(self._start(self._dispatcher.started()))
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Compiled | CompileError]:
+        jobs = iter(jobs)
+        waiting: collections.deque[Job] = collections.deque()
+        pending: collections.deque[Future[list[bytes]]] = collections.deque()
+        try:
+            while True:
+                # Batches shrink as the jobs run out, so that all threads finish together.
+                shares = 2 * max(self._dispatcher.threads, 1)
+                waiting += itertools.islice(jobs, max(shares * _LARGEST_BATCH - len(waiting), 0))
+                if waiting and len(pending) < _WINDOW * max(self._dispatcher.threads, 1):
+                    size = min(-(-len(waiting) // shares), _LARGEST_BATCH)
+                    pending.append(self._submit([waiting.popleft() for _ in range(size)]))
+                elif pending:
+                    for reply in self._result(pending.popleft()):
+                        yield from cluster_worker.unpack(reply)
+                else:
+                    return
+        finally:
+            for future in pending:
+                if not self._loop.is_closed():
+                    future.cancel()
+
+    def close(self) -> None:
+        try:
+            for future in self._unfinished.copy():
+                future.cancel()
+            with contextlib.suppress(TimeoutError):
+                self._start(self._dispatcher.close()).result(timeout=3.5)
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join(timeout=0.5)
+            if not self._loop.is_running():
+                self._loop.close()
+            logging.getLogger("distributed").setLevel(self._log_level)
+
+    def _submit(self, jobs: Sequence[Job]) -> Future[list[bytes]]:
+        orders, blobs = [], {}
+        for job in jobs:
+            order, needed = self._order(job)
+            orders.append(order)
+            blobs.update({blob.name: blob for blob in needed})
+        return self._start(self._dispatcher.compile(orders, blobs))
+
+    def _order(self, job: Job) -> tuple[Order, Iterable[Blob]]:
+        module, advisor = job.module, job.advisor
+        blobs = {"bitcode": self._file_blob(module.bitcode)}
+        if isinstance(advisor, PluginAdvisor):
+            blobs["plugin"] = self._file_blob(advisor.plugin or training_plugin(self.llvm))
+            blobs["model"] = model_blob(advisor.model)
+            advisor = dataclasses.replace(advisor, model=b"")
+        elif isinstance(advisor, ChannelAdvisor):
+            if isinstance(advisor.scorer, ForeignPolicy):
+                raise CompilerOptError(
+                    f"{advisor.scorer.path} needs TensorFlow to run, which workers do not have",
+                    "leave out --scheduler for a SavedModel or a TFLite file",
+                )
+            blobs["scorer"] = _scorer_blob(cast(Hashable, advisor.scorer))
+            advisor = dataclasses.replace(advisor, scorer=None)
+        elif isinstance(advisor, DeployedAdvisor):
+            blobs["plugin"] = self._file_blob(Path(advisor.plugin))
+        names = {role: blob.name for role, blob in blobs.items()}
+        return Order(module, advisor, names), blobs.values()
+
+    def _start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        return future
+
+    def _result(self, future: Future[Result]) -> Result:
+        """Waits for `future`, unless the cluster as a whole fails first."""
+        either: list[Future[Any]] = [future, self._watch]
+        wait(either, return_when=FIRST_COMPLETED)
+        if not future.done():
+            self._watch.result()
+        return future.result()
+
+
+@functools.lru_cache(maxsize=32)
+def _scorer_blob(scorer: Hashable) -> Blob:
+    return model_blob(pickle.dumps(scorer))

@@ -1,0 +1,223 @@
+"""What runs on a Dask worker. It needs clang, NumPy and this package, but no TensorFlow."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import dataclasses
+import functools
+import hashlib
+import os
+import pickle
+import platform
+import shlex
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import zstandard
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.rollout.cluster import cache as cluster_cache
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.channel import ChannelAdvisor
+from compiler_opt.toolchain.compile import (
+    Advisor,
+    Compiled,
+    CompileError,
+    DeployedAdvisor,
+    PluginAdvisor,
+    compile_module,
+)
+from compiler_opt.toolchain.llvm import Llvm, find_llvm
+from compiler_opt.toolchain.module import Module
+
+_SWEEP_SECONDS = 1800
+_OUTSIDE_SIGNALS = [str(signal.strsignal(n)) for n in (signal.SIGTERM, signal.SIGKILL)]
+
+
+@dataclass(frozen=True)
+class Session:
+    """A coordinator, and what it requires of a worker."""
+
+    name: str
+    llvm: Llvm
+    machine: str
+    code: str
+    limits: process.Limits
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job whose bulk has been replaced by names in the worker's cache."""
+
+    module: Module  # with the coordinator's paths
+    advisor: Advisor  # without its model or scorer
+    blobs: Mapping[str, str]  # by role: bitcode, plugin, model, scorer
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """This worker cannot be used."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Missing:
+    """The cache has lost these files."""
+
+    names: frozenset[str]
+
+
+class _State:
+    """Shared by every session that uses this worker process."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.running: collections.Counter[str] = collections.Counter()  # batches, by session
+        self.abandoned: set[str] = set()
+        self.kills = 0
+        self.swept = time.monotonic()
+
+
+_state = _State()
+
+
+@functools.cache
+def code_digest() -> str:
+    """Of the sources that both ends must agree on, for results to be equal and to unpickle."""
+    here = Path(__file__)
+    sources = [here, *sorted((here.parents[2] / "toolchain").rglob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+async def greet(session: Session) -> set[str] | Refusal:
+    """The names in this worker's cache."""
+    try:
+        await asyncio.to_thread(_matching_llvm, session)
+        return await asyncio.to_thread(cluster_cache.sweep)
+    except (CompilerOptError, OSError) as error:
+        return _refusal(error)
+
+
+async def store(packed: Mapping[str, bytes]) -> Refusal | None:
+    try:
+        if time.monotonic() - _state.swept > _SWEEP_SECONDS:
+            _state.swept = time.monotonic()
+            await asyncio.to_thread(cluster_cache.sweep)
+        await asyncio.to_thread(cluster_cache.store, packed)
+    except OSError as error:
+        return _refusal(error)
+    return None
+
+
+async def abandon(session: str) -> None:
+    """Ends a session's compiles now."""
+    _state.abandoned.add(session)
+    while _state.running[session]:
+        _state.kills += 1
+        process.kill_all()
+        await asyncio.sleep(0.05)
+
+
+def compile_batch(request: bytes) -> bytes | Missing | Refusal:
+    """The outcomes of a pickled session and orders, for `unpack`.
+
+    Both ways it is plain bytes, which Dask passes on without walking through them.
+    """
+    session, orders = pickle.loads(request)
+    with _state.lock:
+        _state.running[session.name] += 1
+    try:
+        llvm = _matching_llvm(session)
+        names = {name for order in orders for name in order.blobs.values()}
+        if lost := frozenset(name for name in names if not cluster_cache.is_intact(name)):
+            return Missing(lost)
+        return pack([_outcome(llvm, order, session) for order in orders])
+    except (_Unfit, OSError) as error:
+        return _refusal(error)
+    finally:
+        with _state.lock:
+            _state.running[session.name] -= 1
+
+
+def pack(outcomes: list[Compiled | CompileError]) -> bytes:
+    return zstandard.compress(pickle.dumps(outcomes, pickle.HIGHEST_PROTOCOL))
+
+
+def unpack(reply: bytes) -> list[Compiled | CompileError]:
+    return pickle.loads(zstandard.decompress(reply))
+
+
+def reproducer(llvm: Llvm, module: Module) -> str:
+    return shlex.join(module.command(llvm, Path(os.devnull)))
+
+
+def _outcome(llvm: Llvm, order: Order, session: Session) -> Compiled | CompileError:
+    """A failure is believed only if it was not we, or the batch system, who ended clang."""
+    signalled = False
+    while session.name not in _state.abandoned:
+        kills = _state.kills
+        try:
+            return _compile(llvm, order, session)
+        except CompileError as error:
+            if kills == _state.kills:
+                if signalled or not any(name in error.cause for name in _OUTSIDE_SIGNALS):
+                    return error
+                signalled = True
+    raise _Unfit("the session has ended")
+
+
+def _compile(llvm: Llvm, order: Order, session: Session) -> Compiled:
+    if order.module.lto and llvm.find_tool("ld.lld") is None:
+        raise _Unfit("it has no ld.lld, which compiles the modules of an LTO build")
+    paths = {role: cluster_cache.folder() / name for role, name in order.blobs.items()}
+    module = dataclasses.replace(order.module, bitcode=paths["bitcode"])
+    advisor = order.advisor
+    if isinstance(advisor, PluginAdvisor):
+        model = paths["model"].read_bytes()
+        advisor = dataclasses.replace(advisor, model=model, plugin=paths["plugin"])
+    elif isinstance(advisor, ChannelAdvisor):
+        advisor = dataclasses.replace(advisor, scorer=pickle.loads(paths["scorer"].read_bytes()))
+    elif isinstance(advisor, DeployedAdvisor):
+        advisor = DeployedAdvisor(paths["plugin"])
+    try:
+        return compile_module(llvm, module, advisor, session.limits)
+    except CompileError as error:
+        if "Could not load library" in error.output:
+            raise _Unfit(f"it cannot load the coordinator's plugin: {error.output}") from None
+        # The user will reproduce it on the coordinator.
+        output = error.output.replace(str(module.bitcode), str(order.module.bitcode))
+        command = reproducer(session.llvm, order.module)
+        raise CompileError(error.module, error.cause, output, command) from None
+
+
+class _Unfit(CompilerOptError):
+    """The fault lies with this worker, not with a module."""
+
+
+@functools.lru_cache(maxsize=16)
+def _matching_llvm(session: Session) -> Llvm:
+    """$COMPILER_OPT_CLANG, else the coordinator's path, else the same major version on PATH."""
+    if session.code != code_digest():
+        raise _Unfit("it has a different version of compiler-opt")
+    usual = filter(shutil.which, (str(session.llvm.clang), f"clang-{session.llvm.major}"))
+    try:
+        llvm = find_llvm(os.environ.get("COMPILER_OPT_CLANG") or next(usual, None))
+    except CompilerOptError as error:
+        raise _Unfit(error.message) from None
+    if (llvm.version, platform.machine()) != (session.llvm.version, session.machine):
+        raise _Unfit(
+            f"it has {llvm.version} on {platform.machine()}, "
+            f"not {session.llvm.version} on {session.machine}"
+        )
+    return llvm
+
+
+def _refusal(error: CompilerOptError | OSError) -> Refusal:
+    return Refusal(error.message if isinstance(error, CompilerOptError) else str(error))

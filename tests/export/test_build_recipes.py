@@ -1,0 +1,69 @@
+"""The recipes of docs/deployment.md, as printed there: each applies a policy and follows it."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
+MAIN = "static int near(int x) { return x * 3; }\nint main(int n, char **v) { return near(n); }\n"
+GN_TOOLCHAIN = """
+toolchain("clang") {
+  tool("cc") {
+    command = "clang-22 {{cflags}} -c {{source}} -o {{output}}"
+    outputs = [ "main.o" ]
+  }
+  tool("stamp") { command = "touch {{output}}" }
+}
+source_set("main") {
+  sources = [ "main.c" ]
+  configs = [ ":inlining_policy" ]
+}
+"""
+
+
+def recipe(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+MAKEFILE = f"OBJECTS = main.o\n{recipe('make')}"
+BUILDS = {
+    "make": ({"Makefile": MAKEFILE}, [], ["make", "main.o"]),
+    "ccache": ({"Makefile": MAKEFILE}, [], ["make", "main.o", "CC=ccache clang-22"]),
+    "meson": (
+        {"meson.build": f"project('p', 'c')\n{recipe('meson')}executable('p', 'main.c')\n"},
+        ["meson", "setup", "out"],
+        ["ninja", "-C", "out"],
+    ),
+    "gn": (
+        {
+            ".gn": 'buildconfig = "//config.gn"',
+            "config.gn": 'set_default_toolchain("//:clang")',
+            "BUILD.gn": recipe("gn") + GN_TOOLCHAIN,
+        },
+        ["gn", "gen", "out"],
+        ["ninja", "-C", "out"],
+    ),
+}
+
+
+@pytest.mark.parametrize("tool", BUILDS)
+def test_the_recipe_follows_the_policy(tool, constant_plugins, tmp_path):
+    texts, configure, build = BUILDS[tool]
+    for name, text in {**texts, "main.c": MAIN}.items():
+        (tmp_path / name).write_text(text)
+    env = {
+        **os.environ,
+        "CC": "clang-22",
+        "CCACHE_DIR": str(tmp_path / "ccache"),
+        re.search(r"export (CCACHE_\w+)=", PAGE)[1]: str(tmp_path / "policy.so"),
+    }
+    for policy, commands in (("never", [configure, build]), ("always", [build])):
+        shutil.copy(constant_plugins / policy / "policy.so", tmp_path)
+        for command in filter(None, commands):
+            subprocess.run(command, cwd=tmp_path, env=env, check=True)
+        (built,) = tmp_path.rglob("main*.o")
+        assert (b" near\n" in subprocess.check_output(["nm", built])) == (policy == "never")
