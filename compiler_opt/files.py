@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import ctypes
 import fcntl
+import io
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+import msgspec
 
 from compiler_opt.errors import CompilerOptError
 
 StrPath = str | os.PathLike[str]
+T = TypeVar("T")
+
+# Field types for `decode`.
+Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+Positive = Annotated[int, msgspec.Meta(ge=1, lt=1 << 32)]
+Word = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")]  # fit for a path or an argument
 
 MAX_TEXT_BYTES = 256 << 20
 _PARTIAL = ".partial-"
@@ -27,21 +35,25 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compiler-opt"
 
 
-def read_text(path: Path, fix: str | None = None) -> str:
-    """A text file however an editor saved it: UTF-8 or UTF-16, any line ending."""
+def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> io.TextIOWrapper:
+    """Opens a text file however an editor saved it: UTF-8 or UTF-16, any line ending."""
+    file = path.open("rb")
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors, newline)
+
+
+def read_text(path: Path, fix: str | None = None, **how: str) -> str:
+    """The whole of a text file. `how` is passed to `open_text`."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise CompilerOptError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MiB", fix)
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        with open_text(path, **how) as file:
+            return file.read()
     except OSError as error:
         raise CompilerOptError(f"cannot read {path}: {error.strerror}", fix) from None
     except UnicodeDecodeError as error:
         raise CompilerOptError(
             f"{path} is not UTF-8 text (at byte {error.start})", fix or "save it as UTF-8"
         ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path, fix: str | None = None) -> Any:
@@ -54,6 +66,24 @@ def read_json(path: Path, fix: str | None = None) -> Any:
         raise CompilerOptError(f"{path} is nested too deeply to be read as JSON", fix) from None
     except ValueError as error:
         raise CompilerOptError(f"{path} is not valid JSON: {error}", fix) from None
+
+
+def decode(data: Any, kind: type[T], origin: object, fix: str | None = None, newest: int = 0) -> T:
+    """Parsed JSON as a `kind`: a msgspec Struct, a dataclass or a container of them.
+
+    An error names `origin` and the value of the wrong type or range. If `newest` is given, data
+    whose "format_version" or "version" is higher is refused as the work of a later release.
+    """
+    version = data.get("format_version", data.get("version")) if isinstance(data, dict) else None
+    if newest and isinstance(version, int) and version > newest:
+        raise CompilerOptError(
+            f"{origin} has version {version}, and this compiler-opt reads up to {newest}",
+            "upgrade compiler-opt",
+        )
+    try:
+        return msgspec.convert(data, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise CompilerOptError(f"{origin} is damaged: {error}", fix) from None
 
 
 def write_json(path: Path, value: Any) -> None:

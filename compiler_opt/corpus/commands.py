@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 from pathlib import Path
 
-from compiler_opt import progress
+from compiler_opt import files, progress
 from compiler_opt.corpus.description import DESCRIPTION, member
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.llvm import Llvm
 
 BARE_FLAGS = ("-Oz", "-ffunction-sections", "-fdata-sections")
-MAX_COMMAND_BYTES = 16 << 20
 
 _UNSPECIFIED = ("<UNSPECIFIED>",)  # what extract_ir leaves for a ThinLTO link's command
 _FIX = f'extract the corpus again, or give {DESCRIPTION} a "global_command_override"'
@@ -89,16 +87,9 @@ class Commands:
 
 
 def _read(path: Path) -> tuple[str, ...]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_COMMAND_BYTES + 1)
-    except FileNotFoundError:
-        raise CompilerOptError(f"{path}, the module's command, is missing", _FIX) from None
-    except OSError as error:
-        raise CompilerOptError(f"cannot read {path}: {error.strerror}", _FIX) from None
-    if len(data) > MAX_COMMAND_BYTES:
-        raise CompilerOptError(f"{path} is over the limit of {MAX_COMMAND_BYTES >> 20} MiB", _FIX)
-    text = os.fsdecode(data.removeprefix(codecs.BOM_UTF8)).strip("\0 \r\n")
+    if not path.exists():
+        raise CompilerOptError(f"{path}, the module's command, is missing", _FIX)
+    text = files.read_text(path, _FIX, errors="surrogateescape", newline="").strip("\0 \r\n")
     if not text:
         raise CompilerOptError(
             f"{path}, the module's command, is empty\n"

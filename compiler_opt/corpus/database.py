@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
+import itertools
 import os
 import types
 from collections.abc import Iterator
@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import ijson
+import msgspec
 
+from compiler_opt import files
 from compiler_opt.corpus import shell
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
@@ -35,6 +37,13 @@ class Entry:
     words: list[str]  # the whole command line
 
 
+class _Item(msgspec.Struct):
+    directory: files.Word
+    file: files.Word
+    command: files.Word | None = None
+    arguments: list[files.Word] | None = None
+
+
 def find_database(path: StrPath) -> Path:
     """The database itself, given it or its build folder."""
     given = Path(os.path.abspath(path))
@@ -53,7 +62,7 @@ def read_entries(path: Path) -> Iterator[Entry]:
             raise CompilerOptError(
                 f"{path} is over the limit of {MAX_BYTES >> 20} MiB", "split the database"
             )
-        with path.open("rb") as file:
+        with files.open_text(path, "surrogateescape", "") as file:
             for count, item in enumerate(_items(path, _as_utf8(path, file)), 1):
                 if count > MAX_ENTRIES:
                     raise CompilerOptError(
@@ -74,21 +83,18 @@ def read_entries(path: Path) -> Iterator[Entry]:
         )
 
 
-def _as_utf8(path: Path, file: io.BufferedReader) -> Any:
-    """Something with a `read` that gives UTF-8."""
-    head = file.peek(4096)
-    if not head.removeprefix(codecs.BOM_UTF8).strip() and len(head) < 4096:
+def _as_utf8(path: Path, text: io.TextIOWrapper) -> Any:
+    """Something with a `read` that gives UTF-8, as ijson wants it."""
+    head = text.read(4096)
+    if not head.strip() and len(head) < 4096:
         raise CompilerOptError(f"{path} is empty", _HOW_TO_MAKE)
-    if head.startswith((b"\x7fELF", b"BC\xc0\xde", b"!<arch>")):
-        kind = "bitcode" if head.startswith(b"BC") else "a linked binary or an object file"
-        fix = "give the folder that holds it" if head.startswith(b"BC") else _HOW_TO_MAKE
+    if head.startswith(("\x7fELF", "BC\udcc0", "!<arch>")):
+        kind = "bitcode" if head.startswith("BC") else "a linked binary or an object file"
+        fix = "give the folder that holds it" if head.startswith("BC") else _HOW_TO_MAKE
         raise CompilerOptError(f"{path} is {kind}, not a compilation database", fix)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = io.TextIOWrapper(file, "utf-16")  # as PowerShell redirects
-        return types.SimpleNamespace(read=lambda size: text.read(size // 4).encode())
-    if head.startswith(codecs.BOM_UTF8):
-        file.read(len(codecs.BOM_UTF8))
-    return file
+    chunks = itertools.chain([head], iter(lambda: text.read(1 << 14), ""))
+    utf8 = (chunk.encode(errors="surrogateescape") for chunk in chunks)
+    return types.SimpleNamespace(read=lambda size: next(utf8, b"") if size else b"")
 
 
 def _items(path: Path, file: IO[bytes]) -> Iterator[Any]:
@@ -113,29 +119,16 @@ def _items(path: Path, file: IO[bytes]) -> Iterator[Any]:
             builder = ijson.ObjectBuilder()
 
 
-def _entry(path: Path, number: int, item: Any) -> Entry:
-    def fault(cause: str) -> CompilerOptError:
-        return CompilerOptError(
-            f"{path}, entry {number}: {cause}",
-            'an entry needs "directory", "file", and "command" or "arguments"',
-        )
-
-    if not isinstance(item, dict):
-        raise fault("it is not an object")
-    for key in ("directory", "file"):
-        if not isinstance(item.get(key), str):
-            raise fault(f'"{key}" is missing, or is not text')
-    words = item.get("arguments")
+def _entry(path: Path, number: int, data: Any) -> Entry:
+    origin = f"{path}, entry {number}"
+    fix = 'an entry needs "directory", "file", and "command" or "arguments"'
+    item = files.decode(data, _Item, origin, fix)
+    words = item.arguments
     if words is None:
-        if not isinstance(item.get("command"), str):
-            raise fault("it has no command")
+        if item.command is None:
+            raise CompilerOptError(f"{origin}: it has no command", fix)
         try:
-            words = shell.split(item["command"])
+            words = shell.split(item.command)
         except ValueError as error:
-            raise fault(f"the command cannot be read: {error}") from None
-    elif not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-        raise fault('"arguments" is not a list of strings')
-    if "\0" in "".join([item["directory"], item["file"], *words]):
-        raise fault("it holds a NUL character")
-    directory = os.path.join(os.path.dirname(path), item["directory"])
-    return Entry(directory, item["file"], words)
+            raise CompilerOptError(f"{origin}: the command cannot be read: {error}", fix) from None
+    return Entry(os.path.join(os.path.dirname(path), item.directory), item.file, words)

@@ -7,7 +7,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Literal
+
+import msgspec
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
@@ -16,7 +18,6 @@ from compiler_opt.toolchain.module import Lto
 DESCRIPTION = "corpus_description.json"
 VERSION = 1
 
-_KEYS = ("version", "modules", "has_thinlto", "global_command_override", "projects", "lto")
 _FIX = "mend it (docs/formats.md describes it), or extract the corpus again"
 
 
@@ -26,6 +27,17 @@ class Description:
     lto: Mapping[str, Lto] = field(default_factory=dict)  # by module
     override: tuple[str, ...] | None = None  # one command for all, in place of the .cmd files
     foreign_thinlto: bool = False  # ml-compiler-opt's ThinLTO modules, which have no summary
+
+
+class _Stored(msgspec.Struct):
+    """What the file holds."""
+
+    modules: list[files.Word]
+    version: files.Positive = VERSION
+    has_thinlto: bool = False
+    global_command_override: tuple[files.Word, ...] | None = None
+    projects: dict[str, list[files.Word]] = {}
+    lto: dict[str, Literal["thin", "full"]] = {}
 
 
 def write_description(folder: Path, description: Description) -> None:
@@ -44,57 +56,26 @@ def write_description(folder: Path, description: Description) -> None:
 def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION
     data = files.read_json(path, _FIX)
-
-    def require(condition: object, fault: str) -> None:
-        if not condition:
-            raise CompilerOptError(f"{path}: {fault}", _FIX)
-
-    def names(value: Any, what: str) -> list[str]:
-        texts = isinstance(value, list) and all(isinstance(v, str) for v in value)
-        require(texts and "\0" not in "".join(value), f"{what} is not a list of strings")
-        return list(value)
-
-    def distinct(value: Any, what: str) -> list[str]:
-        counts = collections.Counter(names(value, what))
-        repeated = [name for name, count in counts.items() if count > 1]
-        require(not repeated, f"{what} names {repeated[:1]} twice")
-        return list(counts)
-
-    require(isinstance(data, dict), "it is not a JSON object")
-    version = data.get("version", VERSION)
-    require(type(version) is int and version > 0, f'"version" is {version!r}, not a whole number')
-    if version > VERSION:
-        raise CompilerOptError(
-            f"{path} has version {version}, and this compiler-opt reads up to {VERSION}",
-            "upgrade compiler-opt, or extract the corpus again",
-        )
-    for key in sorted(data.keys() - _KEYS):
+    stored = files.decode(data, _Stored, path, _FIX, VERSION)
+    for key in sorted(data.keys() - _Stored.__struct_fields__):
         progress.say(f"{path}: ignoring the unknown key {key!r}")
-    modules = dict.fromkeys(distinct(data.get("modules"), '"modules"'))
-    require(modules, "it lists no modules")
-    thinlto, lto = data.get("has_thinlto", False), data.get("lto", {})
-    require(isinstance(thinlto, bool), f'"has_thinlto" is {thinlto!r}, not true or false')
-    require(
-        isinstance(lto, dict) and all(kind in ("thin", "full") for kind in lto.values()),
-        '"lto" does not map modules to "thin" or "full"',
-    )
-    require(isinstance(data.get("projects", {}), dict), '"projects" is not a JSON object')
-    projects = {}
-    for project, members in data.get("projects", {}).items():
-        for name in distinct(members, f"project {project!r}"):
-            if name not in modules:
-                require(False, f'project {project!r} names {name!r}, which is not in "modules"')
-        if members:
-            projects[project] = members
+    modules = dict.fromkeys(stored.modules)
+    if not modules:
+        raise CompilerOptError(f"{path}: it lists no modules", _FIX)
+    projects = {project: members for project, members in stored.projects.items() if members}
+    lists = {f"project {project!r}": members for project, members in projects.items()}
+    for what, names in {'"modules"': stored.modules, **lists}.items():
+        for name, count in collections.Counter(names).items():
+            if count > 1 or name not in modules:
+                fault = " twice" if count > 1 else ', which is not in "modules"'
+                raise CompilerOptError(f"{path}: {what} names {name!r}{fault}", _FIX)
     placed = {name for members in projects.values() for name in members}
     if rest := [name for name in modules if name not in placed]:
         projects[unused_name(folder.name or "corpus", projects)] = rest
-    override = data.get("global_command_override")
-    if override is not None:
-        override = tuple(names(override, '"global_command_override"'))
-    if thinlto and "lto" not in data:
+    override = stored.global_command_override
+    if stored.has_thinlto and "lto" not in data:
         return Description(projects, dict.fromkeys(modules, "thin"), override, True)
-    return Description(projects, lto, override)
+    return Description(projects, stored.lto, override)
 
 
 def unused_name(name: str, taken: Mapping[str, object] | set[str]) -> str:

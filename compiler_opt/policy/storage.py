@@ -7,8 +7,9 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +28,39 @@ SHIPPED = {
     "llvm": Path(__file__).with_name("shipped") / "pretrained-llvm",
 }
 _RESTORE = "restore the folder from a copy, or train the policy again"
+
+
+class _Feature(msgspec.Struct):
+    name: files.Word
+    source: Source
+    dtype: Annotated[str, msgspec.Meta(pattern=r"^(u?int(8|16|32|64)|float(32|64))$")]
+    shape: tuple[files.Positive, ...]
+
+
+class _Census(msgspec.Struct):
+    programs: files.Count
+    sources: dict[str, files.Count]
+
+
+class _Override(msgspec.Struct, forbid_unknown_fields=True):
+    caller: str | None
+    callee: str
+    inline: bool
+    fingerprint: files.Count = 0
+
+
+class _Description(msgspec.Struct):
+    """What policy.json holds."""
+
+    format_version: files.Positive
+    features: list[_Feature]
+    unused: frozenset[str]
+    layers: files.Positive
+    follows_heuristic: bool
+    provenance: dict[str, Any]
+    census: _Census
+    overrides: dict[str, list[_Override]]
+    growth_limit: files.Positive = LLVM_GROWTH_LIMIT
 
 
 def policy_folder(name: files.StrPath) -> Path:
@@ -52,17 +86,12 @@ def load_policy(name: files.StrPath) -> Policy:
             + (f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"),
             "give a policy folder such as RUN/policy, or `pretrained` or `pretrained-llvm`",
         )
-    description = files.read_json(folder / DESCRIPTION, _RESTORE)
-    version = description.get("format_version") if isinstance(description, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise CompilerOptError(
-            f"{folder} has policy format {version}; this release reads up to {FORMAT_VERSION}",
-            "upgrade compiler-opt",
-        )
-    arrays = load_arrays(folder / _ARRAYS, _RESTORE)
+    path = folder / DESCRIPTION
+    data = files.read_json(path, _RESTORE)
+    description = files.decode(data, _Description, path, _RESTORE, FORMAT_VERSION)
     try:
-        return from_data(description, arrays)
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+        return _assemble(description, load_arrays(folder / _ARRAYS, _RESTORE))
+    except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise CompilerOptError(f"the policy in {folder} is damaged: {cause}", _RESTORE) from None
 
@@ -115,52 +144,40 @@ def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
 
 
 def from_data(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Policy:
+    """The inverse of `to_data`."""
+    stored = files.decode(description, _Description, "a stored policy", _RESTORE, FORMAT_VERSION)
+    return _assemble(stored, arrays)
+
+
+def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Policy:
     def floats(name: str) -> NDArray[np.float32]:
         if not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} holds a value that is not finite")
         return arrays[name].astype(np.float32)
 
-    if description["format_version"] != FORMAT_VERSION:
-        raise ValueError(f"there is no format {description['format_version']!r}")
-    features = tuple(
-        Feature(str(f["name"]), Source(f["source"]), np.dtype(f["dtype"]).name, tuple(f["shape"]))
-        for f in description["features"]
-    )
-    vocabulary = {
-        f.name: np.sort(floats(f"vocabulary/{f.name}"), axis=None)
-        for f in features
-        if np.size(arrays.get(f"vocabulary/{f.name}", ()))
-    }
-    census = description["census"]
+    census = stored.census
+    if max(census.sources.values(), default=-1) >= census.programs:
+        raise ValueError("the census gives a source a program that it does not have")
     return Policy(
-        features=features,
-        vocabulary=vocabulary,
+        features=tuple(Feature(f.name, f.source, f.dtype, f.shape) for f in stored.features),
+        vocabulary={
+            f.name: np.sort(floats(f"vocabulary/{f.name}"), axis=None)
+            for f in stored.features
+            if np.size(arrays.get(f"vocabulary/{f.name}", ()))
+        },
         layers=tuple(
-            Layer(floats(f"kernel/{i}"), floats(f"bias/{i}")) for i in range(description["layers"])
+            Layer(floats(f"kernel/{i}"), floats(f"bias/{i}")) for i in range(stored.layers)
         ),
-        unused=frozenset(description["unused"]),
-        follows_heuristic=bool(description["follows_heuristic"]),
+        unused=stored.unused,
+        follows_heuristic=stored.follows_heuristic,
         census=Census(
-            tuple(arrays[f"census/{i}"].astype(FACTS) for i in range(census["programs"])),
-            {source: int(np.uint32(index)) for source, index in census["sources"].items()},
+            tuple(arrays[f"census/{i}"].astype(FACTS) for i in range(census.programs)),
+            census.sources,
         ),
         overrides={
-            source: tuple(map(_override, entries))
-            for source, entries in description["overrides"].items()
+            source: tuple(Override(*msgspec.structs.astuple(entry)) for entry in entries)
+            for source, entries in stored.overrides.items()
         },
-        provenance=dict(description["provenance"]),
-        growth_limit=max(int(description.get("growth_limit", LLVM_GROWTH_LIMIT)), 1),
+        provenance=stored.provenance,
+        growth_limit=stored.growth_limit,
     )
-
-
-def _override(entry: Mapping[str, Any]) -> Override:
-    override = Override(**entry)
-    if not (
-        isinstance(override.caller, str | None)
-        and isinstance(override.callee, str)
-        and isinstance(override.inline, bool)
-        and isinstance(override.fingerprint, int)
-        and 0 <= override.fingerprint < 1 << 32
-    ):
-        raise ValueError(f"the override {entry} has a value of the wrong kind")
-    return override

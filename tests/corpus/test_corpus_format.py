@@ -204,15 +204,15 @@ def test_files_as_editors_save_them(stored, llvm):
     ("changes", "message"),
     [
         ({"version": 2}, "has version 2"),
-        ({"version": float("nan")}, "not a whole number"),
+        ({"version": float("nan")}, "Expected `int`, got `float` - at `$.version`"),
         ({"modules": []}, "lists no modules"),
-        ({"modules": MODULE}, "not a list of strings"),
+        ({"modules": MODULE}, "Expected `array`, got `str` - at `$.modules`"),
         ({"modules": [MODULE, MODULE]}, "twice"),
         ({"projects": {"p": ["other"]}}, "'other', which is not in"),
-        ({"projects": [MODULE]}, "not a JSON object"),
-        ({"has_thinlto": "false"}, "not true or false"),
-        ({"lto": {MODULE: "fat"}}, '"thin" or "full"'),
-        ({"global_command_override": "-Oz"}, "not a list of strings"),
+        ({"projects": [MODULE]}, "Expected `object`, got `array` - at `$.projects`"),
+        ({"has_thinlto": "false"}, "Expected `bool`, got `str` - at `$.has_thinlto`"),
+        ({"lto": {MODULE: "fat"}}, "'fat' - at `$.lto"),
+        ({"global_command_override": "-Oz"}, "got `str` - at `$.global_command_override`"),
         ({"global_command_override": ["-fno-such-flag"]}, "unknown argument"),
     ],
 )
@@ -223,7 +223,7 @@ def test_a_bad_description_is_named_with_its_fault(stored, llvm, changes, messag
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "is empty"), ("[]", "not a JSON object"), ("[" * 99_999, "nested")],
+    [("", "is empty"), ("[]", "Expected `object`"), ("[" * 99_999, "nested")],
     ids=["empty", "list", "deep"],
 )
 def test_a_description_that_is_no_object(stored, llvm, text, message):

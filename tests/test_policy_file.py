@@ -1,0 +1,51 @@
+"""policy.json with a wrong type or range, and as editors save it."""
+
+import json
+import shutil
+
+import pytest
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.policy.storage import SHIPPED, load_policy, to_data
+
+OVERRIDE = {"caller": None, "callee": "f", "inline": True, "fingerprint": 1}
+FEATURE = {"name": "f", "source": "llvm", "dtype": "int64", "shape": [1]}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return shutil.copytree(SHIPPED["llvm"], tmp_path / "policy") / "policy.json"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("follows_heuristic", "false", "Expected `bool`, got `str` - at `$.follows_heuristic`"),
+        ("growth_limit", 0, ">= 1 - at `$.growth_limit`"),
+        ("growth_limit", 1 << 64, "$.growth_limit"),
+        ("growth_limit", float("inf"), "$.growth_limit"),
+        ("layers", True, "$.layers"),
+        ("unused", "threshold", "$.unused"),
+        ("format_version", 99, "has version 99"),
+        ("features", [{**FEATURE, "shape": [-1]}], "$.features[0].shape[0]"),
+        ("features", [{**FEATURE, "dtype": "object"}], "$.features[0].dtype"),
+        ("census", {"programs": 0, "sources": {"a.c": -1}}, "$.census.sources"),
+        ("census", {"programs": 0, "sources": {"a.c": 0}}, "a program that it does not have"),
+        ("overrides", {"a.c": [{**OVERRIDE, "inline": "no"}]}, ".inline`"),
+        ("overrides", {"a.c": [{**OVERRIDE, "fingerprint": 1 << 32}]}, ".fingerprint`"),
+    ],
+)
+def test_a_wrong_type_or_range_is_named(path, key, value, message):
+    path.write_text(json.dumps({**json.loads(path.read_text()), key: value}))
+    with pytest.raises(CompilerOptError) as refusal:
+        load_policy(path.parent)
+    assert message in str(refusal.value) and str(path.parent) in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_it_reads_back_whole_however_it_was_saved(path, encoding, newline):
+    not_utf8 = {"é\udcff.c": [{**OVERRIDE, "callee": "\udcfe"}]}
+    stored = {**to_data(load_policy(path.parent))[0], "overrides": not_utf8}
+    path.write_text(json.dumps(stored, indent=1), encoding, newline=newline)
+    assert json.dumps(to_data(load_policy(path.parent))[0]) == json.dumps(stored)
