@@ -23,6 +23,7 @@ from compiler_opt.corpus.lto import add_summary
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import identify, require_elf
+from compiler_opt.toolchain.link import Link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import run_each
@@ -32,10 +33,11 @@ __all__ = ["DESCRIPTION", "Project", "is_corpus", "load_projects"]
 
 @dataclass(frozen=True)
 class Project:
-    """Modules that link together, in link order."""
+    """Modules that link together, in link order: those of a connected group of artefacts."""
 
     name: str
     modules: tuple[Module, ...]
+    links: tuple[Link, ...] = ()  # each after those that it needs; empty if none is known
 
 
 def is_corpus(path: files.StrPath) -> bool:
@@ -58,10 +60,14 @@ def load_projects(corpora: Sequence[files.StrPath], llvm: Llvm) -> list[Project]
     earlier: set[str] = set()
     for folder in dict.fromkeys(_folder(Path(corpus)) for corpus in corpora):
         for project in _load(folder, llvm):
-            name, modules = unused_name(project.name, projects), project.modules
-            if any(module.name in earlier for module in modules):
-                modules = tuple(dataclasses.replace(m, name=f"{name}:{m.name}") for m in modules)
-            projects[name] = Project(name, modules)
+            name = unused_name(project.name, projects)
+            prefix = f"{name}:" if any(m.name in earlier for m in project.modules) else ""
+            names = {module.name: prefix + module.name for module in project.modules}
+            projects[name] = Project(
+                name,
+                tuple(dataclasses.replace(m, name=names[m.name]) for m in project.modules),
+                tuple(link.with_modules_renamed(names) for link in project.links),
+            )
         earlier = {module.name for project in projects.values() for module in project.modules}
     return list(projects.values())
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import shlex
 import signal
@@ -12,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.channel import ChannelAdvisor, ChannelError, compile_through_channel
 from compiler_opt.toolchain.decisions import Decisions, parse_log
-from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.elf import FUNCTION_SIZE, Elf
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import training_plugin
@@ -52,8 +52,8 @@ Advisor = PluginAdvisor | ChannelAdvisor | DeployedAdvisor | PlainClang  # who d
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    object_file: bytes
-    size: int  # code, read-only data and unwind tables
+    object_file: bytes  # ELF, or bitcode before an LTO link
+    size: int  # code, read-only data and unwind tables; 0 for bitcode
     function_sizes: NDArray[Any]  # of elf.FUNCTION_SIZE
     decisions: Decisions | None  # None from plain clang
     seconds: float
@@ -85,7 +85,7 @@ def compile_module(
         except ChannelError as error:
             broken = f"clang broke the protocol of the interactive channel: {error}"
             raise CompileError(module.name, broken, "", _reproducer(llvm, module)) from None
-        _raise_for_disk(done, scratch)
+        done.raise_for_disk(scratch.parent)
         cause = _cause(done, limits)
         if cause is None and not out.exists():
             cause = "clang wrote no object file"
@@ -99,6 +99,9 @@ def compile_module(
                 return Compiled(
                     data, elf.text_bytes(), sizes, decisions, time.monotonic() - started
                 )
+            if module.pre_link:
+                no_sizes = np.zeros(0, FUNCTION_SIZE)
+                return Compiled(data, 0, no_sizes, decisions, time.monotonic() - started)
             cause = "its object file is not ELF, the only format whose sizes can be measured"
     raise CompileError(module.name, cause, process.excerpt(done.stderr), _reproducer(llvm, module))
 
@@ -132,14 +135,6 @@ def _through_plugin(
     command = module.command(llvm, out, advisor.plugin or training_plugin(llvm))
     done = process.run(command, limits, env=env, cwd=out.parent)
     return done, parse_log(log.read_bytes()) if done.status == 0 and log.exists() else None
-
-
-def _raise_for_disk(done: process.Finished, scratch: Path) -> None:
-    """A full disk is no fault of the module, and must not get it set aside."""
-    for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
-        too_large = code == errno.EFBIG and done.status == -signal.SIGXFSZ
-        if too_large or (done.status != 0 and os.strerror(code) in done.stderr):
-            raise OSError(code, os.strerror(code), str(scratch.parent))
 
 
 def _cause(done: process.Finished, limits: process.Limits) -> str | None:

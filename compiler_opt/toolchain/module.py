@@ -18,8 +18,11 @@ _LTO_LEVELS = {"O0": 0, "O": 1, "O1": 1, "Og": 1, "O2": 2, "Os": 2, "Oz": 2}
 
 @dataclass(frozen=True)
 class Module:
-    """With `lto`, the IR is as the linker has it just before it optimises.
+    """IR that no pass has touched, which clang compiles to an object file.
 
+    With `pre_link` that file is bitcode, for the project's own LTO link.
+
+    With `lto`, where that link is not known, the IR is as a linker has it just before it optimises.
     Then lld compiles it, as in the real build: clang's own ThinLTO back end ignores pass plugins.
     """
 
@@ -27,6 +30,7 @@ class Module:
     bitcode: Path
     arguments: tuple[str, ...]  # start with -cc1; name no input and no output
     lto: Lto = None
+    pre_link: Lto = None
 
     def command(self, llvm: Llvm, out: Path, plugin: Path | None = None) -> list[str]:
         """The command that turns the module into the object file `out`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import resource
 import signal
@@ -31,6 +32,13 @@ class Finished:
     stdout: bytes
     stderr: str
     timed_out: bool
+
+    def raise_for_disk(self, folder: StrPath) -> None:
+        """Raises OSError if `folder` was full, which is no fault of the tool's input."""
+        for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            too_large = code == errno.EFBIG and self.status == -signal.SIGXFSZ
+            if too_large or (self.status != 0 and os.strerror(code) in self.stderr):
+                raise OSError(code, os.strerror(code), os.fspath(folder))
 
 
 @contextlib.contextmanager

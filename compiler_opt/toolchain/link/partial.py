@@ -1,4 +1,4 @@
-"""Links objects with lld, to learn their size after sharing and folding."""
+"""The link that stands in where the build's own is not known."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Literal
 
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.link.recipe import Link, ModuleObject
 from compiler_opt.toolchain.llvm import Llvm
 
 Icf = Literal["none", "safe", "all"]
@@ -21,6 +22,21 @@ PARTIAL_PROGRAM = (
     "--noinhibit-exec",  # for undefined hidden symbols, and those out of a relocation's reach
 )
 _FLAGS = ("-static", "-e0", *PARTIAL_PROGRAM)
+
+
+def partial_link(name: str, module_names: Sequence[str], icf: Icf) -> Link:
+    """All these modules in one static link by lld, which keeps every function."""
+    inputs = tuple((f"{at}.o", ModuleObject(module)) for at, module in enumerate(module_names))
+    return Link(
+        artefact=name,
+        modules=tuple(module_names),
+        folds=icf != "none",
+        estimate=f"all modules in one static link by lld with --icf={icf}, with no library "
+        "and no unused code removed",
+        output="linked",
+        arguments=(*_FLAGS, f"--icf={icf}", *(path for path, _ in inputs)),
+        inputs=inputs,
+    )
 
 
 def link(llvm: Llvm, objects: Sequence[Path], icf: Icf, what: str) -> Elf:

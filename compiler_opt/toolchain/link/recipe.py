@@ -1,0 +1,90 @@
+"""What a link is made of: a linker, its arguments, and the file at each path that they name."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from compiler_opt.files import Word
+
+
+class _Part(msgspec.Struct, frozen=True, tag_field="kind"):
+    name: Word
+
+
+class ModuleObject(_Part, frozen=True, tag="module"):
+    """The object file of the module `name`."""
+
+
+class Rebuilt(_Part, frozen=True, tag="artefact"):
+    """The output of the project's link for the artefact `name`."""
+
+
+class Captured(_Part, frozen=True, tag="file"):
+    """A file that no policy changes, such as a system library. `name` is its digest."""
+
+
+class Script(_Part, frozen=True, tag="script"):
+    """A captured linker script. `name` is its digest."""
+
+
+Part = ModuleObject | Rebuilt | Captured | Script
+
+
+class Archive(msgspec.Struct, frozen=True, tag_field="kind", tag="archive"):
+    """A static library that is made anew for each link."""
+
+    members: tuple[tuple[Word, Part], ...]  # by name, which in a thin archive is a path
+    thin: bool = False
+
+
+Input = Part | Archive
+
+
+class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
+    """One run of a linker. Every path in it is relative to the folder where it runs."""
+
+    artefact: Word  # the output's path from the build folder
+    modules: tuple[Word, ...]  # those that it may take, in link order
+    needs: tuple[Word, ...] = ()  # artefacts of the project that it links against
+    shipped: bool = True  # if not, it is only linked because another needs it
+    folds: bool = False  # identical code
+    lto: bool = False  # some module is bitcode
+    estimate: str | None = None  # what is assumed, if this is not the build's own link
+    linker: Word | None = None  # None is the lld of the LLVM in use
+    output: Word
+    arguments: tuple[Word, ...]  # without the output
+    inputs: tuple[tuple[Word, Input], ...]  # by path
+    store: Path | None = None  # the folder of the captured files
+
+    @property
+    def digest(self) -> str:
+        """Equal for equal links, wherever their corpus lies."""
+        return hashlib.sha256(ascii(msgspec.structs.replace(self, store=None)).encode()).hexdigest()
+
+    def with_modules_renamed(self, names: Mapping[str, str]) -> Link:
+        def part(old: Part) -> Part:
+            return ModuleObject(names[old.name]) if isinstance(old, ModuleObject) else old
+
+        def renamed(old: Input) -> Input:
+            if isinstance(old, Archive):
+                return Archive(tuple((name, part(m)) for name, m in old.members), old.thin)
+            return part(old)
+
+        return msgspec.structs.replace(
+            self,
+            modules=tuple(names[name] for name in self.modules),
+            inputs=tuple((path, renamed(old)) for path, old in self.inputs),
+        )
+
+
+def parts_of(inputs: Iterable[tuple[str, Input]]) -> Iterator[Part]:
+    """The inputs in order, with each archive replaced by its members."""
+    for _, given in inputs:
+        if isinstance(given, Archive):
+            yield from (member for _, member in given.members)
+        else:
+            yield given

@@ -1,0 +1,166 @@
+"""Runs a link in a scratch folder, where each input lies at the path that the link knows it by."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.link import regions
+from compiler_opt.toolchain.link.recipe import Archive, Link, ModuleObject, Part, Rebuilt, Script
+from compiler_opt.toolchain.llvm import Llvm
+
+_SYMBOL_ERRORS = re.compile(
+    r"undefined (\w+ )?(reference|symbol)|multiple definition|duplicate symbol"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Linked:
+    binary: bytes  # with its symbol table
+    lto_objects: tuple[bytes, ...] = ()  # the machine code that LTO made, with stack sizes
+    overflow: int = 0  # bytes by which the script's memory regions are too small
+
+
+class LinkError(CompilerOptError):
+    """The linker refused these objects."""
+
+
+def run_link(
+    llvm: Llvm,
+    link: Link,
+    objects: Mapping[str, bytes],
+    libraries: Mapping[str, bytes],
+    *,
+    plugin: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    limits: process.Limits = process.Limits(),
+    threads: int = 1,
+) -> Linked:
+    """Links `objects`, given by module, against `libraries`, the binaries of `link.needs`.
+
+    An LTO link loads the pass plugin `plugin`, and runs ThinLTO's back ends on `threads` threads.
+    `env` is added to the linker's environment. Raises LinkError if there is no binary.
+    """
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
+        scratch = Path(folder)
+        tree = _Tree(llvm, link, objects, libraries, scratch)
+        arguments = [*link.arguments, "-o", link.output]
+        if link.linker is None:
+            arguments.append(f"--threads={threads}")
+        if link.lto:
+            arguments += [f"--lto-obj-path={scratch}/lto.o", "-mllvm", "-stack-size-section"]
+            arguments += [f"--load-pass-plugin={plugin.absolute()}"] if plugin else []
+        command = [_linker(llvm, link), _response_file(scratch / "arguments", arguments)]
+        env = {"LC_ALL": "C", **(env or {})}  # for messages in English
+        done = process.run(command, limits, env=env, cwd=tree.folder)
+        done.raise_for_disk(scratch.parent)
+        overflow = 0
+        if done.status > 0 and not _SYMBOL_ERRORS.search(done.stderr) and tree.make_room():
+            env.pop("COMPILER_OPT_LOG", None)  # the first attempt logged the same decisions
+            again = process.run([*command, *regions.FLAGS], limits, env=env, cwd=tree.folder)
+            overflow = regions.overflow(os.fsdecode(again.stdout)) if again.status == 0 else 0
+        if done.status != 0 and not overflow:
+            raise _failure(link, done)
+        made = sorted(scratch.glob("lto.o*"), key=lambda path: int(path.suffix[2:] or 0))
+        native = tuple(filter(None, map(Path.read_bytes, made)))
+        return Linked((tree.folder / link.output).read_bytes(), native, overflow)
+
+
+class _Tree:
+    """The inputs of one link, laid out below a scratch folder."""
+
+    def __init__(
+        self,
+        llvm: Llvm,
+        link: Link,
+        objects: Mapping[str, bytes],
+        libraries: Mapping[str, bytes],
+        scratch: Path,
+    ) -> None:
+        self._llvm, self._link, self._scratch = llvm, link, scratch
+        self._objects, self._libraries = objects, libraries
+        paths = [link.output, *(path for path, _ in link.inputs)]
+        for _, given in link.inputs:
+            paths += [name for name, _ in given.members] if isinstance(given, Archive) else []
+        # Deep enough that no path with `..` leads out of the scratch folder.
+        depth = 1 + max(path.split("/").count("..") for path in paths)
+        self.folder = scratch.joinpath(*["_"] * depth)
+        os.makedirs((self.folder / link.output).parent, exist_ok=True)
+        for at, (path, given) in enumerate(link.inputs):
+            if isinstance(given, Archive):
+                self._archive(given, path, self.folder / f"~{at}")
+            else:
+                self._put(given, self.folder / path)
+
+    def make_room(self) -> bool:
+        """Lengthens the memory regions of the scripts, if there are any."""
+        paths = [
+            self.folder / path for path, given in self._link.inputs if isinstance(given, Script)
+        ]
+        scripts = {path: os.fsdecode(path.read_bytes()) for path in paths}
+        for path, script in scripts.items():
+            path.unlink()
+            path.write_bytes(os.fsencode(regions.with_room(script)))
+        return any(map(regions.has_regions, scripts.values()))
+
+    def _put(self, part: Part, path: Path) -> None:
+        os.makedirs(path.parent, exist_ok=True)
+        if os.path.lexists(path):  # spelled in two ways, or also in a thin archive
+            return
+        if isinstance(part, ModuleObject):
+            path.write_bytes(self._objects[part.name])
+        elif isinstance(part, Rebuilt):
+            path.write_bytes(self._libraries[part.name])
+        else:
+            path.symlink_to(Path(self._link.store or "", part.name).absolute())
+
+    def _archive(self, archive: Archive, path: str, aside: Path) -> None:
+        os.makedirs((self.folder / path).parent, exist_ok=True)
+        if os.path.lexists(self.folder / path):
+            return
+        members = []
+        for at, (name, part) in enumerate(archive.members):
+            members.append(self.folder / name if archive.thin else aside / str(at) / name)
+            self._put(part, members[-1])
+        # lld reads no index, which for bitcode takes long to make.
+        mode = "qc" + ("S" if self._link.linker is None else "s") + "T" * archive.thin
+        listing = _response_file(self._scratch / "members", map(str, members))
+        done = process.run([self._llvm.tool("llvm-ar"), mode, self.folder / path, listing])
+        done.raise_for_disk(self._scratch.parent)
+        if done.status != 0:
+            raise _failure(self._link, done)
+
+
+def _linker(llvm: Llvm, link: Link) -> str:
+    if link.linker is None:
+        return str(llvm.tool("ld.lld"))
+    found = shutil.which(link.linker) or shutil.which(os.path.basename(link.linker))
+    if found is None:
+        raise CompilerOptError(
+            f"{link.artefact} is linked by {link.linker}, which is not on this machine",
+            f"install it, or put {os.path.basename(link.linker)} on PATH",
+        )
+    return found
+
+
+def _response_file(path: Path, words: Iterable[str]) -> str:
+    """Writes the file, and gives the argument that stands for its words."""
+    quoted = (word.replace("\\", "\\\\").replace('"', '\\"') for word in words)
+    path.write_bytes(os.fsencode("".join(f'"{word}"\n' for word in quoted)))
+    return f"@{path}"
+
+
+def _failure(link: Link, done: process.Finished) -> LinkError:
+    lines = [line for line in done.stderr.splitlines() if ": warning: " not in line]
+    cause = "it timed out" if done.timed_out else process.excerpt("\n".join(lines) or done.stderr)
+    return LinkError(
+        f"cannot link {link.artefact}:\n{cause or f'exit status {done.status}'}",
+        "put modules for different targets in different projects" if link.estimate else None,
+    )
