@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.units import Unit, implied_flags
+from compiler_opt.corpus.builds.units import Unit, implied_flags
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import require_elf

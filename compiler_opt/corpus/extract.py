@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
-from compiler_opt.corpus.database import find_database
+from compiler_opt.corpus.builds.database import find_database
+from compiler_opt.corpus.builds.plan import Failure, Plan, own_compiler, plan
+from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.description import DESCRIPTION, Description, write_description
 from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
 from compiler_opt.corpus.format import is_corpus, load_projects
-from compiler_opt.corpus.plan import Failure, Plan, own_compiler, plan
 from compiler_opt.corpus.store import STAMPS, Store, open_store
-from compiler_opt.corpus.units import Unit
 from compiler_opt.corpus.writer import Writer, Written
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.compile import PLAIN, CompileError, compile_module

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
-from compiler_opt.corpus import database
+from compiler_opt.corpus.builds import database
 from compiler_opt.corpus.commands import Commands
 from compiler_opt.corpus.description import (
     DESCRIPTION,

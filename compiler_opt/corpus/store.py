@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files
+from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.emit import Emitted, FrontEnd
-from compiler_opt.corpus.units import Unit
 from compiler_opt.errors import CompilerOptError
 
 STAMPS = ".stamps"

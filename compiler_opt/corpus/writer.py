@@ -12,11 +12,11 @@ from pathlib import Path
 
 from compiler_opt import progress
 from compiler_opt.corpus import lto
+from compiler_opt.corpus.builds.plan import common_folder
+from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.description import Description, unused_name, write_description
 from compiler_opt.corpus.emit import Emitted
-from compiler_opt.corpus.plan import common_folder
 from compiler_opt.corpus.store import STAMPS, Store, digest, link_or_copy
-from compiler_opt.corpus.units import Unit
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.bitcode import identify
 from compiler_opt.toolchain.module import Lto

@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
-from compiler_opt.corpus import database, shell
-from compiler_opt.corpus.plan import plan
+from compiler_opt.corpus.builds import database, shell
+from compiler_opt.corpus.builds.plan import plan
 from compiler_opt.errors import CompilerOptError
 
 ENTRY = {"directory": "/p/build", "file": "../é.c", "command": "cc -Oz -c '../é.c'"}

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.database import read_entries
-from compiler_opt.corpus.units import PRECOMPILED_HEADER, Unit, UnitReader, reason_to_skip
+from compiler_opt.corpus.builds.database import read_entries
+from compiler_opt.corpus.builds.units import PRECOMPILED_HEADER, Unit, UnitReader, reason_to_skip
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.llvm import Llvm, find_llvm

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files
-from compiler_opt.corpus import shell
-from compiler_opt.corpus.database import Entry
+from compiler_opt.corpus.builds import shell
+from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
 
 _LAUNCHERS = {"ccache", "sccache", "buildcache", "distcc", "icecc", "env"}

@@ -15,7 +15,7 @@ import ijson
 import msgspec
 
 from compiler_opt import files
-from compiler_opt.corpus import shell
+from compiler_opt.corpus.builds import shell
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 
