@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from compiler_opt.attribution.explain import explain as explain
     from compiler_opt.corpus.extract import extract as extract
     from compiler_opt.corpus.fetch import fetch as fetch
     from compiler_opt.doctor import doctor as doctor
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from compiler_opt.learn.warmstart import warmstart as warmstart
     from compiler_opt.pipeline import demo as demo
     from compiler_opt.pipeline import run as run
-    from compiler_opt.report.explain import explain as explain
     from compiler_opt.report.html import report as report
     from compiler_opt.rollout.evaluate import evaluate as evaluate
     from compiler_opt.rollout.trace import trace as trace
@@ -39,7 +39,7 @@ _HOMES = {
     "demo": "pipeline",
     "doctor": "doctor",
     "evaluate": "rollout.evaluate",
-    "explain": "report.explain",
+    "explain": "attribution.explain",
     "export": "export.export",
     "extract": "corpus.extract",
     "fetch": "corpus.fetch",

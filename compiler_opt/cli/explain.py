@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("corpora", nargs="+", metavar="CORPUS", help="the modules to compile")
     add("--policy", required=True, metavar="POLICY", help="a folder or a shipped name")
     add("--function", metavar="NAME", help="show the calls in and to it (mangled or demangled)")
+    add("--full-names", action="store_true", help="show C++ names with their template arguments")
     add(
         "--top",
         type=options.positive_int,
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.report.explain import explain
+    from compiler_opt.attribution.explain import explain
     from compiler_opt.report.explain_tables import show_explanation
 
     explanation = explain(
@@ -35,5 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
         seed=arguments.seed,
         workers=options.workers(arguments),
     )
-    options.emit(arguments, explanation, lambda result: show_explanation(result, arguments.top))
+    options.emit(
+        arguments,
+        explanation,
+        lambda result: show_explanation(result, arguments.top, arguments.full_names),
+    )
     return 0

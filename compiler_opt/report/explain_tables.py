@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rich.text import Text
 
-from compiler_opt.report.explain import CallSite, Explanation
+from compiler_opt.attribution.explain import CallSite, Explanation
 from compiler_opt.report.tables import new_table, show, show_set_aside
 from compiler_opt.report.text import printable
+from compiler_opt.toolchain.cxx_names import short_name
 
 _BAR_CELLS = 16
 
 
-def show_explanation(explanation: Explanation, top: int) -> None:
+def show_explanation(explanation: Explanation, top: int, full_names: bool = False) -> None:
     """The call sites if a function was asked for, else the `top` features."""
     share = 100 / explanation.decisions
     show(
@@ -22,7 +25,7 @@ def show_explanation(explanation: Explanation, top: int) -> None:
         "",
     )
     if explanation.function is not None:
-        _show_call_sites(explanation)
+        _show_call_sites(explanation, str if full_names else short_name)
     elif explanation.follows_heuristic:
         show("This policy follows LLVM's heuristic, so no feature has any effect.")
     else:
@@ -46,15 +49,15 @@ def _show_ranking(explanation: Explanation, top: int) -> None:
         show(printable(f"Declared unused: {', '.join(explanation.unused)}."))
 
 
-def _show_call_sites(explanation: Explanation) -> None:
+def _show_call_sites(explanation: Explanation, name: Callable[[str], str]) -> None:
     if not explanation.call_sites:
         show(printable(f"The policy was asked about no call in or to {explanation.function}."))
     place = None
     for site in explanation.call_sites:
         if place != (site.module, site.caller):
             place = (site.module, site.caller)
-            show(Text(printable(f"in {site.caller}  [{site.module}]"), "bold"))
-        show(printable(f"  call to {site.callee}"), _verdict(site))
+            show(Text(printable(f"in {name(site.caller)}  [{site.module}]"), "bold"))
+        show(printable(f"  call to {name(site.callee)}"), _verdict(site))
         for reason in site.influences:
             value = ", ".join(f"{element:g}" for element in reason.value)
             line = f"{reason.effect:+7.2f}  {reason.feature} = {value} (typical {reason.typical:g})"

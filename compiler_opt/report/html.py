@@ -15,14 +15,14 @@ import markupsafe
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.run.result import FILE, TrainResult, load_result
+from compiler_opt.policy.importance import Importance, rank_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
 from compiler_opt.report import chart
 from compiler_opt.report.changes import FunctionChange, function_changes, module_changes
-from compiler_opt.report.demangle import demangle
-from compiler_opt.report.importance import Importance, rank_features
 from compiler_opt.report.text import percent, printable
 from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot
+from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 

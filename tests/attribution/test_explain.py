@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from support import FLAGS, make_corpus
 
+from compiler_opt.attribution.explain import explain
 from compiler_opt.policy import blob
+from compiler_opt.policy.importance import influences
 from compiler_opt.policy.policy import Layer, Override
 from compiler_opt.policy.storage import save_policy
-from compiler_opt.report.demangle import demangle
-from compiler_opt.report.explain import _without_templates, explain
-from compiler_opt.report.importance import influences
+from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin
 
 SOURCE = """
@@ -78,6 +78,9 @@ def test_call_sites_show_both_choices_and_the_reason(cli, zoo, folder):
     text = cli("explain", zoo, "--policy", folder, "--function", "evening").out
     assert "heuristic: keep, policy: inline (score +1.50)" in text
     assert "+2.00  nr_ctant_params = 1 (typical 0)" in text
+    assert "call to zoo::Pen<...>::feed(int) const" in text
+    full = cli("explain", zoo, "--policy", folder, "--function", "evening", "--full-names").out
+    assert "call to zoo::Pen<int>::feed(int) const" in full
 
 
 @pytest.mark.parametrize(
@@ -85,6 +88,7 @@ def test_call_sites_show_both_choices_and_the_reason(cli, zoo, folder):
     [
         ("zoo::Pen<int>::feed(int) const", ["evening", "morning"]),
         ("zoo::Pen<int>::feed", ["evening", "morning"]),
+        ("zoo::Pen<...>::feed(int) const", ["evening", "morning"]),
         ("Pen::feed", ["evening", "morning"]),
         ("feed(int)", ["evening", "morning"]),
         ("operator<<", ["morning"]),
@@ -134,21 +138,6 @@ def test_an_influence_is_what_the_typical_value_would_change(
             changed[starts[reason.feature] :][: len(reason.value)] = reason.typical
             actual, typical = policy.scores(np.stack([row, changed]))
             assert reason.effect == pytest.approx(actual - typical, abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("name", "bare"),
-    [
-        ("a::b<c<d>, e>::f<g>", "a::b::f"),
-        ("a<b>::operator<<<c<d>>", "a::operator<<"),
-        ("operator<<int>", "operator<"),
-        ("a<b>::operator->", "a::operator->"),
-        ("a<b>::operator<=>", "a::operator<=>"),
-        ("a::f[abi:cxx11]", "a::f"),
-    ],
-)
-def test_template_arguments_are_stripped(name, bare):
-    assert _without_templates(name) == bare
 
 
 def test_odd_symbols_stand_for_themselves(llvm):
