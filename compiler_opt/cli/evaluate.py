@@ -6,12 +6,17 @@ import argparse
 import math
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from compiler_opt.cli import options
 from compiler_opt.errors import CompilerOptError
 
+if TYPE_CHECKING:
+    from compiler_opt.rollout.savings import Evaluation
+
 EXAMPLE = "compiler-opt evaluate corpus --policy run/policy --policy pretrained --min-saving 2"
 BELOW_MINIMUM = 3  # 1 is an error, and 2 a bad command line
+BREAKS_A_LINK = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,17 +59,28 @@ def run(arguments: argparse.Namespace) -> int:
     options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))
     if arguments.csv:
         write_csv(comparison.evaluations, arguments.csv)
-    status = 0
-    for name, evaluation in comparison.evaluations.items():
-        saving = evaluation.total.percent(arguments.objective)
-        if arguments.min_saving is not None and saving < arguments.min_saving:
-            status = BELOW_MINIMUM
-            print(
-                f"{name} saves {saving:.3f}% of {arguments.objective} bytes, "
-                f"less than --min-saving {arguments.min_saving:g}",
-                file=sys.stderr,
-            )
-    return status
+    return max(_status(arguments, *entry) for entry in comparison.evaluations.items())
+
+
+def _status(arguments: argparse.Namespace, name: str, evaluation: Evaluation) -> int:
+    """The exit status that one policy earns. If it is not 0, says why."""
+    from compiler_opt.report.wording import measure
+
+    if evaluation.link_errors:
+        print(f"{name} breaks a link that works without it", file=sys.stderr)
+        return BREAKS_A_LINK
+    saving = evaluation.total.percent(arguments.objective)
+    if arguments.min_saving is None or saving >= arguments.min_saving:
+        return 0
+    kind = "object" if arguments.objective == "object" else measure(evaluation)
+    print(
+        f"{name} saves {saving:.3f}% of {kind} bytes, "
+        f"less than --min-saving {arguments.min_saving:g}",
+        file=sys.stderr,
+    )
+    if kind == "object" and not evaluation.total.heuristic_object:
+        print("The objects are bitcode, and have no size: leave out --objective.", file=sys.stderr)
+    return BELOW_MINIMUM
 
 
 def _percentage(text: str) -> float:

@@ -63,23 +63,34 @@ def finish(arguments: argparse.Namespace, result: RunResult) -> int:
 def _show(result: RunResult) -> None:
     from compiler_opt.report.tables import show
     from compiler_opt.report.training import show_training
+    from compiler_opt.report.wording import measure
 
     show_training(result.training, result.policy.parent)
-    total, release = result.training.evaluation.total, result.release.total
-    if result.training.features == "llvm" and not result.training.beats_heuristic:
-        verdict = "cannot follow the heuristic, and is no better than it"
-    else:
-        verb = "saves" if release.linked_percent >= 0 else "ADDS"
-        verdict = f"{verb} {abs(release.linked_percent):.2f}% of linked bytes"
-    step = "link" if result.flag.startswith("-Wl,") else "compile"
+    evaluation, plugin = result.training.evaluation, result.plugin
+    total, unit = evaluation.total, f"{measure(evaluation)} bytes"
+    flags = [f"Add to your compile flags:  {shlex.quote(plugin.compile_flag)}"]
+    if result.flag != plugin.compile_flag:
+        flags.append(f"and to your link flags:     {shlex.quote(plugin.lto_link_flag)}")
     show(
         "",
-        f"Plugin:        saves {total.heuristic_linked - total.policy_linked:,} linked bytes "
+        f"Plugin:        saves {total.heuristic_linked - total.policy_linked:,} {unit} "
         f"({total.linked_percent:.2f}%)",
-        f"Release mode:  {verdict}; {result.export} passed the pruning check",
+        f"Release mode:  {_release_verdict(result, unit)}; "
+        f"{result.export} passed the pruning check",
         *(f"               {note}" for note in result.export_notes),
         f"Report:        {result.report}",
         "",
-        f"Add to your {step} flags:  {shlex.quote(result.flag)}",
-        f"or, with CMake, see {result.plugin.cmake_module}",
+        *flags,
+        f"or, with CMake, see {plugin.cmake_module}",
     )
+
+
+def _release_verdict(result: RunResult, unit: str) -> str:
+    if result.release is None or not result.release.projects:
+        return "no saving, as it cannot steer a full LTO link"
+    if result.release.link_errors:
+        return "no saving, as its policy BREAKS A LINK"
+    if result.training.features == "llvm" and not result.training.beats_heuristic:
+        return "cannot follow the heuristic, and is no better than it"
+    saving = result.release.total.linked_percent
+    return f"{'saves' if saving >= 0 else 'ADDS'} {abs(saving):.2f}% of {unit}"

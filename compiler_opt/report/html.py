@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +17,16 @@ from compiler_opt.learn.run.result import FILE, TrainResult, load_result
 from compiler_opt.policy.importance import Importance, rank_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
-from compiler_opt.report import chart
+from compiler_opt.report import chart, wording
 from compiler_opt.report.changes import FunctionChange, function_changes, module_changes
 from compiler_opt.report.text import percent, printable
+from compiler_opt.rollout.savings import Frame
 from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot
-from compiler_opt.toolchain.demangle import demangle
-from compiler_opt.toolchain.llvm import find_llvm
+from compiler_opt.toolchain.cxx_names import short_name
 from compiler_opt.toolchain.workers import Workers
 
 _FUNCTIONS = 12
 _PRODUCTS = ("policy", "policy.so", "policy.cmake", "export", "policy-llvm")
-_STRING = re.compile(r"std::(\w+::)?basic_string<char, [\w:]+<char>, [\w:]*::allocator<char> ?>")
 
 
 def report(
@@ -59,9 +57,17 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
     if baseline and best:
         modules = module_changes(baseline, best)
         shrank, grew = function_changes(baseline, best, result.objective, _FUNCTIONS)
+    evaluation = result.evaluation
+    caveat = wording.caveat(evaluation)
+    titles = [project.name for project in evaluation.projects]
+    if not caveat:
+        titles = [Path(artefact.path).name for artefact in evaluation.artefacts]
+    symbols = _symbols([*shrank, *grew], evaluation.frames)
     return {
-        "title": ", ".join(project.name for project in result.evaluation.projects[:4])
-        + (" and more" if len(result.evaluation.projects) > 4 else ""),
+        "title": ", ".join(titles[:4]) + (" and more" if len(titles) > 4 else ""),
+        "measure": wording.measure(evaluation),
+        "caveat": caveat,
+        "stages": wording.stages(evaluation),
         "result": result,
         "total": result.evaluation.total,
         "chart": chart.lay_out(result.curve, result.objective) if result.curve else None,
@@ -69,7 +75,7 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
         "shrank": shrank,
         "grew": grew,
         "has_calls": bool(baseline and best and len(baseline.calls) and len(best.calls)),
-        "names": _readable_names([*shrank, *grew], workers),
+        "names": wording.readable_names(symbols, workers.clang),
         "policy": policy,
         "tuned": sum(map(len, policy.overrides.values())) if policy else 0,
         "ranking": _ranking(policy, best),
@@ -90,19 +96,11 @@ def _ranking(policy: Policy | None, best: Snapshot | None) -> tuple[Importance, 
     return rank_features(policy, best.sample)
 
 
-def _readable_names(changes: Iterable[FunctionChange], workers: Workers) -> dict[str, str]:
-    try:
-        llvm = find_llvm(workers.clang)
-    except CompilerOptError:
-        if workers.clang:
-            raise
-        llvm = None  # a run can be read on a machine that has no clang
-    symbols = (
-        symbol
-        for change in changes
-        for symbol in (change.symbol, *(edge.other for edge in change.callees + change.callers))
-    )
-    return {s: _STRING.sub("std::string", name) for s, name in demangle(symbols, llvm).items()}
+def _symbols(changes: Iterable[FunctionChange], frames: Iterable[Frame]) -> Iterator[str]:
+    for change in changes:
+        yield change.symbol
+        yield from (edge.other for edge in change.callees + change.callers)
+    yield from (frame.function for frame in frames)
 
 
 def _environment() -> jinja2.Environment:
@@ -117,6 +115,8 @@ def _environment() -> jinja2.Environment:
     environment.globals["frame"] = chart
     environment.filters.update(
         percent=percent,
+        short=short_name,
+        fit=wording.fit,
         thousands="{:,.0f}".format,
         duration=_duration,
         shell=lambda value: shlex.quote(str(value)),

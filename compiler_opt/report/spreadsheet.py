@@ -4,29 +4,63 @@ from __future__ import annotations
 
 import contextlib
 import csv
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from compiler_opt import files
+from compiler_opt.report import wording
 from compiler_opt.report.text import printable
-from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.rollout.savings import Evaluation, Gains, Saving
 
+_LINKED = ("heuristic_linked", "policy_linked", "linked_percent")
+_OBJECT = ("heuristic_object", "policy_object", "object_percent")
+_OVERFLOW = ("heuristic_overflow", "policy_overflow")
 _COLUMNS = (
-    *("policy", "project", "modules"),
-    *("heuristic_linked", "policy_linked", "linked_percent"),
-    *("heuristic_object", "policy_object", "object_percent"),
+    *("policy", "project", "modules", *_LINKED, *_OBJECT),
+    *("artefact", *_OVERFLOW, "estimate", "link_errors"),
+    *(f"saved_by_{field.name}" for field in dataclasses.fields(Gains)),
+    *("frame_function", "heuristic_frame", "policy_frame"),
 )
 
 
 def write_csv(evaluations: Mapping[str, Evaluation], path: Path) -> None:
-    """A row for each policy and project, and one for each policy's total."""
+    """For each policy: a row for each project, one for each artefact, and one for the total."""
     with files.new_file(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(_COLUMNS)
+        writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writeheader()
         for policy, evaluation in evaluations.items():
-            for row in (*evaluation.projects, evaluation.total):
-                numbers = (round(getattr(row, column), 4) for column in _COLUMNS[2:])
-                writer.writerow([_as_text(policy), _as_text(row.name), *numbers])
+            for row in _rows(evaluation):
+                writer.writerow(
+                    {
+                        column: _as_text(value) if isinstance(value, str) else round(value, 4)
+                        for column, value in {"policy": policy, **row}.items()
+                    }
+                )
+
+
+def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    yield from map(_saving_row, evaluation.projects)
+    for artefact in evaluation.artefacts:
+        sizes = (artefact.heuristic, artefact.policy, artefact.percent)
+        overflow = {column: getattr(artefact, column) for column in _OVERFLOW}
+        yield {"artefact": artefact.path, **dict(zip(_LINKED, sizes, strict=True)), **overflow}
+    total = _saving_row(evaluation.total)
+    total["estimate"] = wording.assumptions(evaluation) or ""
+    total["link_errors"] = "\n".join(evaluation.link_errors)
+    if evaluation.gains:
+        total |= {f"saved_by_{k}": v for k, v in dataclasses.asdict(evaluation.gains).items()}
+    if evaluation.frames:
+        worst = evaluation.frames[0]
+        total["frame_function"] = worst.function
+        total["heuristic_frame"], total["policy_frame"] = worst.heuristic, worst.policy
+    yield total
+
+
+def _saving_row(saving: Saving) -> dict[str, Any]:
+    columns = ("modules", *_LINKED, *(_OBJECT if saving.heuristic_object else ()))
+    return {"project": saving.name, **{column: getattr(saving, column) for column in columns}}
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from rich import box
@@ -9,10 +10,13 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from compiler_opt.report import wording
 from compiler_opt.report.text import percent, printable
-from compiler_opt.rollout.savings import Evaluation, Saving, SetAside
+from compiler_opt.rollout.savings import Artefact, Evaluation, SetAside
+from compiler_opt.toolchain.cxx_names import short_name
 
 _UNLIMITED = 10_000
+_FRAMES = 5
 
 
 def show(*parts: RenderableType) -> None:
@@ -34,46 +38,91 @@ def new_table(label: str, *numbers: str) -> Table:
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
-    """Bytes and savings for each project, then the modules set aside."""
-    table = new_table(
-        "project",
-        "modules",
-        *("linked\nheuristic", "\npolicy", "\nsaved"),
-        *("object\nheuristic", "\npolicy", "\nsaved"),
-    )
-    for row in _rows(evaluation):
-        table.add_row(
-            printable(row.name),
-            str(row.modules),
-            *(f"{row.heuristic_linked:,}", f"{row.policy_linked:,}", _saved(row.linked_percent)),
-            *(f"{row.heuristic_object:,}", f"{row.policy_object:,}", _saved(row.object_percent)),
-        )
-    table.rows[-1].style = "bold"
-    show(table)
-    show_set_aside(evaluation.set_aside)
+    """Bytes and savings, then what explains or limits them."""
+    show_evaluations({"": evaluation})
 
 
 def show_evaluations(evaluations: Mapping[str, Evaluation]) -> None:
-    """Several policies side by side. They were measured on the same modules."""
-    first = next(iter(evaluations.values()))
-    if len(evaluations) == 1:
-        show_evaluation(first)
-        return
-    numbers = range(1, len(evaluations) + 1)
-    headings = (f"[{n}] {kind}\nsaved" for n in numbers for kind in ("linked", "object"))
-    table = new_table("project", "modules", "heuristic\nlinked", "heuristic\nobject", *headings)
-    for rows in zip(*map(_rows, evaluations.values()), strict=True):
-        table.add_row(
-            printable(rows[0].name),
-            str(rows[0].modules),
-            f"{rows[0].heuristic_linked:,}",
-            f"{rows[0].heuristic_object:,}",
-            *(_saved(value) for r in rows for value in (r.linked_percent, r.object_percent)),
+    """One policy, or several side by side. They were measured on the same modules."""
+    columns = list(evaluations.values())
+    first = columns[0]
+    labels = [f"[{n}] " for n in range(1, len(columns) + 1)] if columns[1:] else [""]
+    if columns[1:]:
+        show(
+            *(label + printable(name) for label, name in zip(labels, evaluations, strict=True)), ""
         )
-    table.rows[-1].style = "bold"
-    legend = (f"[{n}] {printable(name)}" for n, name in zip(numbers, evaluations, strict=True))
-    show(*legend, "", table)
+    caveat = wording.caveat(first)
+    if first.artefacts:
+        show(_artefacts(columns, labels, with_total=not caveat))
+    if caveat:
+        show(*[""] * bool(first.artefacts), printable(caveat), "", _projects(columns, labels))
+    for label, evaluation in zip(labels, columns, strict=True):
+        _show_details(evaluation, label)
     show_set_aside(first.set_aside)
+
+
+def _artefacts(columns: Sequence[Evaluation], labels: Sequence[str], with_total: bool) -> Table:
+    headings = (f"{label}\n{word}" for label in labels for word in ("policy", "saved"))
+    table = new_table("artefact", "shipped bytes\nheuristic", *headings)
+    rows = list(zip(*(evaluation.artefacts for evaluation in columns), strict=True))
+    totals = [evaluation.total for evaluation in columns]
+    if with_total and len(rows) > 1:
+        rows.append(tuple(Artefact(t.name, t.heuristic_linked, t.policy_linked) for t in totals))
+    for row in rows:
+        cells = (cell for a in row for cell in (f"{a.policy:,}", _saved(a.percent)))
+        table.add_row(printable(row[0].path), f"{row[0].heuristic:,}", *cells)
+    if with_total:
+        table.rows[-1].style = "bold"
+    return table
+
+
+def _projects(columns: Sequence[Evaluation], labels: Sequence[str]) -> Table:
+    """With several policies, their bytes give way to their savings."""
+    kinds = ("linked", "object") if columns[0].total.heuristic_object else ("linked",)
+    table = new_table("project", "modules")
+    for kind in kinds:
+        saved = [f"{label}\nsaved" for label in labels]
+        for heading in (f"{kind}\nheuristic", *["\npolicy"] * (len(columns) == 1), *saved):
+            table.add_column(heading, justify="right", overflow="fold")
+    for rows in zip(*((*e.projects, e.total) for e in columns), strict=True):
+        cells: list[RenderableType] = []
+        for kind in kinds:
+            if before := getattr(rows[0], f"heuristic_{kind}"):  # bitcode has no object bytes
+                cells.append(f"{before:,}")
+                cells += [f"{getattr(rows[0], f'policy_{kind}'):,}"] * (len(columns) == 1)
+                cells += [_saved(getattr(row, f"{kind}_percent")) for row in rows]
+        table.add_row(printable(rows[0].name), str(rows[0].modules), *cells)
+    table.rows[-1].style = "bold"
+    return table
+
+
+def _show_details(evaluation: Evaluation, label: str) -> None:
+    total = evaluation.total
+    notes = [
+        Text(printable(f"{label}{artefact.path}: {fit}"), "red" if artefact.policy_overflow else "")
+        for artefact in evaluation.artefacts
+        if (fit := wording.fit(artefact))
+    ]
+    if total.heuristic_object and not wording.assumptions(evaluation):
+        sizes = f"{total.heuristic_object:,} to {total.policy_object:,}"
+        notes.append(Text(f"{label}Object bytes: {sizes}, {percent(total.object_percent)} saved."))
+    if notes:
+        show("", *notes)
+    if stages := wording.stages(evaluation):
+        table = new_table(f"{label}saved by", "bytes", "")
+        for stage in stages:
+            table.add_row(stage.name, f"{stage.saved:,}", _saved(stage.percent))
+        show("", table)
+    if frames := evaluation.frames[:_FRAMES]:
+        names = wording.readable_names(frame.function for frame in frames)
+        table = new_table(f"{label}stack frames that grew most", "heuristic", "policy")
+        for frame in frames:
+            name = printable(short_name(names[frame.function]))
+            table.add_row(name, f"{frame.heuristic:,}", f"{frame.policy:,}")
+        show("", table)
+    if evaluation.link_errors:
+        show("", Text(f"{label}This policy breaks a link, which counts as no saving:", "bold red"))
+        show(*(textwrap.indent(printable(error), "  ") for error in evaluation.link_errors))
 
 
 def show_set_aside(failures: Sequence[SetAside]) -> None:
@@ -82,10 +131,6 @@ def show_set_aside(failures: Sequence[SetAside]) -> None:
     for failure in failures:
         lines = [*failure.output.splitlines(), f"reproduce it with: {failure.command}"]
         show(printable("\n    ".join([f"  {failure.module}: {failure.cause}", *lines])))
-
-
-def _rows(evaluation: Evaluation) -> list[Saving]:
-    return [*evaluation.projects, evaluation.total]
 
 
 def _saved(value: float) -> Text:

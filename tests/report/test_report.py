@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browser import Browser
+from evaluations import firmware
 from support import constant_policy, make_corpus
 
 from compiler_opt.corpus.format import load_projects
@@ -42,6 +43,7 @@ SOURCES = {
     "b.cpp": '#include "log.h"\nLog::Log(int n) : lines(n) { *this << n << 1; }',
 }
 SHIFT = "Log& operator<<<int>(Log&, int)"
+SHORT_SHIFT = "Log& operator<<<...>(Log&, int)"
 
 # The least contrast (as WCAG defines it) between any text and what lies behind it.
 CONTRAST = """
@@ -129,8 +131,13 @@ def test_the_page_tells_the_whole_run(cli, browser, run, builds):
     assert sorted(browser.texts(".modules td:nth-child(5)")) == sorted(
         str(module.size) for module in after.compiled
     )
-    assert browser.texts("#shrank summary code") == [SHIFT]
-    assert sorted(browser.texts("#grew summary code")) == ["Log::Log(int)", "thrice(Log&, int)"]
+    assert browser.texts("#shrank summary code") == [SHORT_SHIFT]
+    assert SHIFT not in browser.evaluate("document.body.innerText")
+    browser.evaluate("document.querySelector('#shrank .name summary').click()")
+    assert SHIFT in browser.evaluate("document.body.innerText")
+    assert "an estimate" in browser.texts("#estimate")[0]
+    grew = browser.texts("#grew .function > summary code")
+    assert sorted(grew) == ["Log::Log(int)", "thrice(Log&, int)"]
     assert browser.texts("#shrank td") == [
         *("thrice(Log&, int)", "3 kept", "3 inlined"),
         *("Log::Log(int)", "2 kept", "2 inlined"),
@@ -150,9 +157,45 @@ def test_it_loads_nothing_and_names_stay_text(browser, run):
     assert browser.evaluate("[...document.links].every(a => document.querySelector(a.hash))")
 
 
+def with_real_links(run):
+    save_result(dataclasses.replace(load_result(run), evaluation=firmware(MARKUP)), run)
+    return run
+
+
+def test_real_links_are_told_by_artefact_stage_and_frame(browser, run):
+    browser.open(report(with_real_links(run)))
+    assert browser.texts(".figure .eyebrow") == ["shipped bytes saved", "compiles"]
+    assert browser.texts("#artefacts tr")[1:] == [
+        "boot.elf now fits (was 40 bytes over)1,00090010.00%",
+        f"{' '.join(MARKUP.split())}3,0002,9003.33%",
+        "total4,0003,8005.00%",
+    ]
+    assert browser.texts("#stages td:nth-child(2)") == ["20", "100", "50", "30"]
+    assert browser.texts("#frames summary, #frames td:last-child") == ["void f<...>()", "+200"]
+    assert browser.texts("#estimate, #link-errors, polyline.object, img") == []
+    assert "object" not in browser.texts("#projects table")[0]
+    assert browser.evaluate("[...document.links].every(a => document.querySelector(a.hash))")
+
+
+def test_a_broken_link_is_announced(browser, run):
+    evaluation = dataclasses.replace(firmware("app"), link_errors=(MARKUP,))
+    save_result(dataclasses.replace(load_result(run), evaluation=evaluation), run)
+    browser.open(report(run))
+    assert browser.texts("#link-errors pre") == [MARKUP]
+
+
+@pytest.mark.parametrize("name", ["trained", "tuned"])
+def test_a_run_of_format_1_still_has_its_report(browser, tmp_path, name):
+    stored = STORED.with_name("run-v1") / name
+    browser.open(report(stored, out=tmp_path / "report.html"))
+    (project,) = json.loads((stored / "result.json").read_text())["evaluation"]["projects"]
+    assert f"{project['policy_linked']:,} bytes" in browser.texts("#linked")[0]
+    assert "an estimate" in browser.texts("#estimate")[0]
+
+
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1060), ("dark", 1060), ("dark", 360)])
 def test_it_reads_well(browser, run, scheme, width):
-    browser.open(report(run), scheme, width)
+    browser.open(report(with_real_links(run) if scheme == "dark" else run), scheme, width)
     browser.evaluate("document.querySelectorAll('details').forEach(e => e.open = true)")
     contrast, page = browser.evaluate(CONTRAST)
     assert contrast >= 4.5
@@ -170,7 +213,7 @@ def test_deployment_follows_what_the_folder_holds(browser, run):
     browser.open(report(run))
     (text,) = browser.texts("#deploy")
     assert browser.texts("#deploy pre")[0] == f"'-fpass-plugin={run}/policy.so'"
-    assert "compiler_opt_apply" in text and f"{run}/policy-llvm" in text
+    assert f"include([=[{run}/policy.cmake]=])" in text and f"{run}/policy-llvm" in text
     assert "compiler-opt plugin" not in text and "compiler-opt export" not in text
 
 

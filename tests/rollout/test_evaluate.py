@@ -63,7 +63,7 @@ def test_policies_side_by_side_and_as_csv(cli, corpus, policies, tmp_path):
     outcome = cli("evaluate", corpus, *flags, "--csv", tmp_path / "out.csv")
     rows = list(csv.DictReader((tmp_path / "out.csv").open()))
     assert [row["project"] for row in rows] == ["shop", "calc", "total"] * 2
-    total_line = outcome.out.splitlines()[-1]
+    (total_line,) = (line for line in outcome.out.splitlines() if line.startswith("total"))
     for number, (policy, row) in enumerate(zip(policies, rows[2::3], strict=True), 1):
         alone = evaluate(corpus, load_policy(policy)).evaluations["policy 1"].total
         assert (row["policy"], int(row["policy_linked"])) == (str(policy), alone.policy_linked)

@@ -1,0 +1,79 @@
+"""What the terminal, the CSV and the page say about an evaluation, so that they agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.files import StrPath
+from compiler_opt.rollout.savings import Artefact, Evaluation
+from compiler_opt.toolchain.demangle import demangle
+from compiler_opt.toolchain.llvm import find_llvm
+
+# Results of format 1 do not record it.
+_FIRST_ASSUMPTIONS = (
+    "each project's modules are linked together by lld, with nothing garbage-collected; "
+    "code, read-only data and unwind tables are counted"
+)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    saved: int
+    percent: float  # of the heuristic's bytes
+
+
+def assumptions(evaluation: Evaluation) -> str | None:
+    """What the figures assume, or None if they all come from the user's own links."""
+    return evaluation.estimate or (None if evaluation.artefacts else _FIRST_ASSUMPTIONS)
+
+
+def measure(evaluation: Evaluation) -> str:
+    """The word before "bytes"."""
+    return "linked" if assumptions(evaluation) else "shipped"
+
+
+def caveat(evaluation: Evaluation) -> str | None:
+    """A sentence that labels an estimate as one."""
+    assumed = assumptions(evaluation)
+    if assumed is None:
+        return None
+    extent = "partly " if evaluation.artefacts else ""
+    return f"Linked bytes are {extent}an estimate: {assumed.rstrip('.')}."
+
+
+def fit(artefact: Artefact) -> str:
+    """Whether firmware fits its memory regions; empty if it does both with and without."""
+    before, after = artefact.heuristic_overflow, artefact.policy_overflow
+    if not after:
+        return f"now fits (was {before:,} bytes over)" if before else ""
+    if not before:
+        return f"NO LONGER FITS: {after:,} bytes over"
+    return f"still {after:,} bytes over (was {before:,})"
+
+
+def stages(evaluation: Evaluation) -> list[Stage]:
+    """Where the saving came from, in order. Only a full LTO link has a round of its own."""
+    gains, whole = evaluation.gains, evaluation.total.heuristic_linked
+    if gains is None or not whole:
+        return []
+    saved = {"the full LTO round": gains.link_round} if gains.link_round else {}
+    saved |= {
+        "the starting policy": gains.start,
+        "training": gains.training,
+        "tuning": gains.tuning,
+    }
+    return [Stage(name, size, 100 * size / whole) for name, size in saved.items()]
+
+
+def readable_names(symbols: Iterable[str], clang: StrPath | None = None) -> dict[str, str]:
+    """Each symbol's demangled name, also on a machine that has no clang."""
+    try:
+        llvm = find_llvm(clang)
+    except CompilerOptError:
+        if clang:
+            raise
+        llvm = None
+    return demangle(symbols, llvm)
