@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.fetch import fetch
@@ -17,19 +19,21 @@ from compiler_opt.export.plugin import Plugin, plugin
 from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
+from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import folder
 from compiler_opt.learn.run.checkpoint import Checkpoint
-from compiler_opt.learn.run.result import Algorithm, TrainResult, save_result
+from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, divide
+from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
-from compiler_opt.learn.tune import FEWEST_BUILDS, Tuner
+from compiler_opt.learn.tune import Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
 from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES
-from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.workers import Workers
@@ -38,9 +42,6 @@ if TYPE_CHECKING:
     from compiler_opt.learn.run.loop import Loop
 
 _DEMO_PROJECT = "fasttext"
-# Training gains fastest for about this many builds; after that, tuning gains more for a compile.
-_TRAINING_BUILDS = 12
-_TRAINING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run(
     source: StrPath,
     out: StrPath,
     *,
-    algorithm: Algorithm = "counterfactual",
+    algorithm: str = DEFAULT_ALGORITHM,
     features: FeatureSet = "extended",
     compiles: int = DEFAULT_COMPILES,
     minutes: float | None = None,
@@ -67,7 +68,7 @@ def run(
     pretrained: bool = True,
     validate: StrPath | Sequence[StrPath] = (),
     icf: Icf = "all",
-    objective: Objective = "linked",
+    objective: ObjectiveName = "linked",
     seed: int = 0,
     extraction: Mapping[str, Any] | None = None,
     workers: Workers = Workers(),
@@ -119,15 +120,17 @@ def _run_stages(
     tries_shipped = (
         pretrained
         and request.start is None
-        and request.algorithm == "counterfactual"
+        and ALGORITHMS[request.algorithm].starts_from_shipped
         and NetworkSettings().hidden == HIDDEN_UNITS
         and not FeatureSettings().without
     )
     if tries_shipped:
         request = dataclasses.replace(request, start=SHIPPED["extended" if extended else "llvm"])
 
-    def share(modules: int) -> int:
-        return _training_compiles(request, modules) if extended else request.compiles
+    def share(modules: int, validation: int) -> int:
+        return (
+            divide(request.compiles, modules, validation).training if extended else request.compiles
+        )
 
     with training(
         [corpus], out, request, workers, share=share, start_is_optional=tries_shipped
@@ -136,7 +139,7 @@ def _run_stages(
         release = result.evaluation
         if extended:
             release = _fit_for_release(loop, out, request.compiles, tries_shipped)
-            result = dataclasses.replace(result, compiles=loop.builder.compiles)
+            result = dataclasses.replace(result, compiles=loop.builder.budget.spent)
             result = _tune(loop, out, result)
         links = any(module.lto for project in loop.plan.training for module in project.modules)
 
@@ -162,26 +165,14 @@ def _run_stages(
     )
 
 
-def _training_compiles(request: Request, modules: int) -> int:
-    """The budget less what the release-mode policy and tuning need."""
-    total = request.compiles
-    before_tuning = total - _release_attempts(total, modules) * min(modules, total // 5)
-    with_tuning = max(_TRAINING_BUILDS * modules, int(_TRAINING_SHARE * total))
-    tunes = not request.validate and before_tuning - with_tuning >= FEWEST_BUILDS * modules
-    return with_tuning if tunes else before_tuning
-
-
-def _release_attempts(compiles: int, modules: int) -> int:
-    return min(max(compiles // (8 * modules), 1), 3)
-
-
 def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -> Evaluation:
     from compiler_opt.learn.run.release import fit_release_policy
 
     builder = loop.builder
 
     def fit() -> dict[str, Any]:
-        attempts = _release_attempts(compiles, count_modules(loop.plan.training))
+        validation = loop.plan.judged_out_of if loop.plan.validates else 0
+        attempts = divide(compiles, count_modules(loop.plan.training), validation).release_builds
         start = load_policy(SHIPPED["llvm"]) if from_shipped else None
         policy, evaluation = fit_release_policy(loop, attempts, start)
         save_policy(policy, out / "policy-llvm")
@@ -191,13 +182,13 @@ def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -
 
     facts = _once(out / "state" / "release.npz", out / "policy-llvm", fit)
     Checkpoint(facts).restore_builder(builder)
-    return Evaluation.from_json(facts["evaluation"])
+    return msgspec.convert(facts["evaluation"], Evaluation)
 
 
 def _tune(loop: Loop, out: Path, result: TrainResult) -> TrainResult:
     """Spends what is left of the budget on the decisions of this very build."""
-    left = result.settings["compiles"] - result.compiles
-    affordable = left >= FEWEST_BUILDS * count_modules(loop.plan.training)
+    left = loop.builder.budget.left
+    affordable = left >= FEWEST_TUNING_BUILDS * count_modules(loop.plan.training)
     if loop.plan.judges_its_batch and affordable and result.stopped in ("compiles", "plateau"):
         return Tuner(out, loop.builder, loop.baseline, result).run(loop.delivered())
     save_result(result, out)

@@ -4,8 +4,10 @@ import json
 import subprocess
 
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.rollout.build import link_project
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.compile import PLAIN, compile_module
+from compiler_opt.toolchain.workers import Workers
 
 
 def c_source(name, factor=3):
@@ -60,5 +62,5 @@ def sizes_of(corpus, llvm):
 
 
 def build(llvm, project, advisor=PLAIN, icf="all"):
-    compiled = [compile_module(llvm, module, advisor) for module in project.modules]
-    return link_project(llvm, project, compiled, icf)
+    with open_pool(Workers(clang=llvm.clang)) as pool:
+        return Builder(pool, 1, icf=icf).build([project], advisor)[0]

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt.rollout.build import Build, Objective, function_ids
-from compiler_opt.toolchain.decisions import Decisions
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.objective import Objective
+from compiler_opt.rollout.size_map import function_ids
 
 _LAST_CALL_BONUS = 15000  # what LLVM takes off the cost of the last call to a static function
 _CALL_BYTES = 10
@@ -20,19 +21,17 @@ _BYTES_PER_COST = 0.4
 class CallGraph:
     """Functions go by `function_ids`. Decisions are numbered through all modules, as rows."""
 
-    def __init__(self, build: Build, objective: Objective, folding: bool) -> None:
+    def __init__(self, build: Build, objective: Objective) -> None:
         self.build = build
-        self.logs: list[Decisions] = [
-            m.decisions for m in build.compiled if m.decisions is not None
-        ]
+        self.logs = build.logs
         self.ids = [function_ids(log.functions, index) for index, log in enumerate(self.logs)]
         self.sites = np.concatenate([log.sites for log in self.logs])
         pairs = list(zip(self.ids, self.logs, strict=True))
         self.callers = np.concatenate([ids[log.sites["caller"]] for ids, log in pairs])
         self.callees = np.concatenate([ids[log.sites["callee"]] for ids, log in pairs])
         self.starts = np.cumsum([0, *map(len, self.logs)])
-        self.costs = build.costs(objective)
-        self._folding = folding and objective == "linked"
+        self.costs = objective.costs(build)
+        self._folding = objective.shares_functions and any(link.folds for link in build.linked)
         self._reach: dict[int, frozenset[int]] = {}
 
     @functools.cached_property
@@ -92,10 +91,11 @@ class CallGraph:
         classes = collections.defaultdict(list)
         shapes = [log.functions["shape"].tolist() for log in self.logs]
         for function, ((module, index), *_) in self.places.items():
+            key: tuple[str, object]
             if not self._folding:
                 key = ("alone", function)
-            elif function in self.build.addresses:
-                key = ("address", self.build.addresses[function])
+            elif function in self.build.sizes.addresses:
+                key = ("address", self.build.sizes.addresses[function])
             else:
                 key = ("shape", shapes[module][index] or function)
             classes[key].append(function)

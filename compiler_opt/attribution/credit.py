@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.flips import Flip, Part, rows_of
 
-# A function that several flips touched still counts for one whose effect dwarfs the others'.
+# When several flips touch one function, a flip's measurement is kept only if the others'
+# estimated bytes are at most this share of its own.
 _TOLERATED_RIVALRY = 0.35
 
 

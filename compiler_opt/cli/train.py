@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.rollout.budget import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
@@ -44,9 +45,9 @@ def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None
     add = parser.add_argument
     add(
         "--algorithm",
-        choices=("counterfactual", "ppo"),
-        default="counterfactual",
-        help="the learner (default: counterfactual)",
+        choices=list(ALGORITHMS),
+        default=DEFAULT_ALGORITHM,
+        help=f"the learner (default: {DEFAULT_ALGORITHM})",
     )
     add(
         "--features",

@@ -26,7 +26,7 @@ from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import DESCRIPTION, load_policy, save_policy
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import Build, decisions_of
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
@@ -104,7 +104,7 @@ def shrink(
     with open_pool(workers) as pool, progress.stage("shrinking") as stage:
         # As in training, a corpus too large to hold in memory is sampled.
         projects = make_plan(load_projects(paths(corpora), pool.llvm), (), 1 << 30, seed).judged
-        builder = Builder(pool, icf, "linked", count_modules(projects))
+        builder = Builder(pool, count_modules(projects), icf=icf)
         builder.stage = stage
         search = _Search(builder, original, projects, random)
         first = search.measure(original)
@@ -189,8 +189,7 @@ class _Search:
         return CompileTime(len(sample), *seconds)
 
     def _sites(self, builds: Sequence[Build]) -> Floats:
-        logs = (m.decisions for build in builds for m in build.compiled if m.decisions is not None)
-        return np.concatenate([log.select(self._original.used_names) for log in logs])
+        return decisions_of(builds, self._original.used_names)[0]
 
     def _values_for(self, policy: Policy) -> Floats:
         columns = split_columns(self._original.used, self._seen)

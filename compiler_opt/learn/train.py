@@ -17,15 +17,16 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import FeatureSet, Source
 from compiler_opt.features.vocabulary import covered_by, load_vocabulary
 from compiler_opt.files import StrPath
+from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import folder
-from compiler_opt.learn.run.result import Algorithm, TrainResult
+from compiler_opt.learn.run.result import TrainResult
 from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.learn.run.start import choose_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy
-from compiler_opt.rollout.budget import DEFAULT_COMPILES
-from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.llvm import Llvm, install_command
@@ -39,7 +40,7 @@ if typing.TYPE_CHECKING:
 class Request:
     """The arguments of `train`, which `run` shares."""
 
-    algorithm: Algorithm
+    algorithm: str
     features: FeatureSet | None
     compiles: int
     minutes: float | None
@@ -47,21 +48,21 @@ class Request:
     validate: Sequence[StrPath]
     vocab: StrPath | None
     icf: Icf
-    objective: Objective
+    objective: ObjectiveName
     seed: int
 
     def __post_init__(self) -> None:
-        require_choice("algorithm", self.algorithm, Algorithm)
+        require_choice("algorithm", self.algorithm, ALGORITHMS)
         require_choice("features", self.features or "llvm", FeatureSet)
         require_choice("icf", self.icf, Icf)
-        require_choice("objective", self.objective, Objective)
+        require_choice("objective", self.objective, OBJECTIVES)
 
 
 def train(
     corpora: StrPath | Sequence[StrPath],
     out: StrPath,
     *,
-    algorithm: Algorithm = "counterfactual",
+    algorithm: str = DEFAULT_ALGORITHM,
     features: FeatureSet | None = None,
     compiles: int = DEFAULT_COMPILES,
     minutes: float | None = None,
@@ -69,7 +70,7 @@ def train(
     validate: StrPath | Sequence[StrPath] = (),
     vocab: StrPath | None = None,
     icf: Icf = "all",
-    objective: Objective = "linked",
+    objective: ObjectiveName = "linked",
     seed: int = 0,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
@@ -98,12 +99,13 @@ def training(
     request: Request,
     workers: Workers,
     *,
-    share: typing.Callable[[int], int] | None = None,
+    share: typing.Callable[[int, int], int] | None = None,
     start_is_optional: bool = False,
 ) -> Iterator[Loop]:
     """A loop that is ready to run in the claimed folder `out`, once every input has been checked.
 
-    `share` gives, for a number of modules, the part of the budget that training may use.
+    `share` gives, for the numbers of training and validation modules, the part of the budget that
+    training may use.
     """
     start = request.start
     if start is not None and not isinstance(start, Policy):
@@ -112,11 +114,15 @@ def training(
     feature_set = request.features or ("extended" if extended else "llvm")
 
     with open_pool(workers) as pool:
-        if request.algorithm == "counterfactual":
-            require_plugin(pool.llvm, "the counterfactual learner", ", or use --algorithm ppo")
+        if ALGORITHMS[request.algorithm].needs_plugin:
+            require_plugin(
+                pool.llvm, f"the {request.algorithm} learner", ", or use --algorithm ppo"
+            )
         projects = load_projects(corpora, pool.llvm)
         validation = load_projects(request.validate, pool.llvm) if request.validate else []
-        compiles = share(count_modules(projects)) if share else request.compiles
+        compiles = (
+            share(count_modules(projects), count_modules(validation)) if share else request.compiles
+        )
         plan = make_plan(projects, validation, compiles, request.seed)
         features = choose_features(feature_set, plan, start)
         vocabulary = None
@@ -163,7 +169,8 @@ def training(
             versions=versions(pool.llvm),
         )
         modules = count_modules([*projects, *validation])
-        yield Loop(out, recipe, Builder(pool, request.icf, request.objective, modules))
+        objective, budget = OBJECTIVES[request.objective], Budget(request.compiles)
+        yield Loop(out, recipe, Builder(pool, modules, objective, budget, request.icf))
 
 
 def versions(llvm: Llvm) -> dict[str, str]:
@@ -176,10 +183,10 @@ def paths(given: StrPath | Sequence[StrPath]) -> Sequence[StrPath]:
 
 
 def require_choice(name: str, value: str, choices: Any) -> None:
-    if value not in typing.get_args(choices):
-        raise CompilerOptError(
-            f"{name} is {value!r}", f"use {' or '.join(typing.get_args(choices))}"
-        )
+    """`choices` is a Literal type, or a collection of names."""
+    names = typing.get_args(choices) or choices
+    if value not in names:
+        raise CompilerOptError(f"{name} is {value!r}", f"use {' or '.join(names)}")
 
 
 def require_plugin(llvm: Llvm, who: str, alternative: str = "") -> None:

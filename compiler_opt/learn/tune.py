@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from compiler_opt import hyperparameters, progress
@@ -17,9 +18,9 @@ from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.search import search_round
 from compiler_opt.learn.run import folder, selection
 from compiler_opt.learn.run.checkpoint import Checkpoint
-from compiler_opt.learn.run.result import Point, Stop, TrainResult, result_from_json, save_result
+from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
+from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
 from compiler_opt.learn.run.schedule import count_modules
-from compiler_opt.learn.run.start import logs_of
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.learn.train import (
     paths,
@@ -30,15 +31,14 @@ from compiler_opt.learn.train import (
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy, save_policy
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.budget import DEFAULT_COMPILES
-from compiler_opt.rollout.build import Build, Objective
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
+from compiler_opt.rollout.build import Build, logs_of
+from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.snapshot import save_snapshot
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.workers import Workers
-
-FEWEST_BUILDS = 3  # the policy's own, one with flips, and one to confirm
 
 
 def tune(
@@ -49,7 +49,7 @@ def tune(
     compiles: int = DEFAULT_COMPILES,
     minutes: float | None = None,
     icf: Icf = "all",
-    objective: Objective = "linked",
+    objective: ObjectiveName = "linked",
     seed: int = 0,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
@@ -60,16 +60,16 @@ def tune(
     No project ends larger than under `policy`. Calling it again resumes.
     """
     require_choice("icf", icf, Icf)
-    require_choice("objective", objective, Objective)
+    require_choice("objective", objective, OBJECTIVES)
     start, out = policy if isinstance(policy, Policy) else load_policy(policy), Path(out)
     with hyperparameters.configured(gin_files, gin_bindings), open_pool(workers) as pool:
         require_plugin(pool.llvm, "tuning")
         projects = load_projects(paths(corpora), pool.llvm)
         modules = count_modules(projects)
-        if compiles < (FEWEST_BUILDS + 1) * modules:
+        if compiles < (fewest := (FEWEST_TUNING_BUILDS + 1) * modules):
             raise CompilerOptError(
                 f"tuning needs whole builds: {compiles} compiles are too few for {modules} modules",
-                f"give --compiles {(FEWEST_BUILDS + 1) * modules} or more; {20 * modules} is usual",
+                f"give --compiles {fewest} or more; {20 * modules} is usual",
             )
         settings = {
             "compiles": compiles,
@@ -88,7 +88,7 @@ def tune(
         }
         with folder.claimed(out):
             folder.require_same_inputs(out, inputs)
-            builder = Builder(pool, icf, objective, modules)
+            builder = Builder(pool, modules, OBJECTIVES[objective], Budget(compiles), icf)
             stored = out / "state" / "baseline.npz"
             if stored.exists():
                 checkpoint = Checkpoint.load(stored)
@@ -109,7 +109,7 @@ def tune(
                 features="extended" if start.needs_plugin else "llvm",
                 objective=objective,
                 stopped="running",
-                compiles=builder.compiles,
+                compiles=builder.budget.spent,
                 seconds=0.0,
                 beats_heuristic=False,
                 evaluation=selection.compare(builder, baseline, baseline),
@@ -136,17 +136,15 @@ class Tuner:
     def run(self, start: Policy) -> TrainResult:
         builder, settings = self._builder, self._result.settings
         resumed = self._resume() if self._checkpoint.exists() else None
-        with progress.stage("tuning", settings["compiles"], builder.compiles) as builder.stage:
+        with progress.stage("tuning", settings["compiles"], builder.budget.spent) as builder.stage:
             policy, builds = resumed or self._begin(start)
             while self._result.stopped == "running":
-                saving = self._result.evaluation.total.percent(builder.objective)
+                saving = self._result.evaluation.total.percent(builder.objective.name)
                 builder.stage.note(f"best saving {saving:.2f}%")
-                spent, self._round = builder.compiles, self._round + 1
+                spent, self._round = builder.budget.spent, self._round + 1
                 random = np.random.default_rng([settings["seed"], self._round, 5])
                 before = policy
-                policy, builds = search_round(
-                    builder, policy, builds, self._explorer, settings["compiles"], random
-                )
+                policy, builds = search_round(builder, policy, builds, self._explorer, random)
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
@@ -161,7 +159,7 @@ class Tuner:
             return "minutes"
         if self._stale >= TrainingSettings().patience or not any(map(len, logs_of(builds))):
             return "plateau"
-        return "compiles" if self._builder.compiles == spent else "running"
+        return "compiles" if self._builder.budget.spent == spent else "running"
 
     def _begin(self, start: Policy) -> tuple[Policy, list[Build]]:
         # With every source listed, none can be mistaken for another of the same base name.
@@ -169,7 +167,10 @@ class Tuner:
         known = {s: start.overrides.get(s, ()) for s in sources}
         policy = dataclasses.replace(start, overrides={**start.overrides, **known})
         advisor = advisor_for(self._builder.llvm, policy)
-        builds = self._builder.rebuild(self._baseline, lambda *_: advisor)
+        everything = (
+            Changes(dict.fromkeys(range(len(b.compiled)), advisor)) for b in self._baseline
+        )
+        builds = list(self._builder.rebuild(self._baseline, everything))
         self._save(policy, builds, "running")
         return policy, builds
 
@@ -177,17 +178,17 @@ class Tuner:
         builder, result, now = self._builder, self._result, time.monotonic()
         evaluation = selection.compare(builder, self._baseline, builds)
         total = evaluation.total
-        gained = total.percent(builder.objective) > result.evaluation.total.percent(
-            builder.objective
+        gained = total.percent(builder.objective.name) > result.evaluation.total.percent(
+            builder.objective.name
         )
-        point = Point(builder.compiles, total.linked_percent, total.object_percent, gained)
+        point = Point(builder.budget.spent, total.linked_percent, total.object_percent, gained)
         is_new = not result.curve or result.curve[-1].compiles != point.compiles
         self._result = dataclasses.replace(
             result,
             stopped=stopped,
-            compiles=builder.compiles,
+            compiles=builder.budget.spent,
             seconds=result.seconds + now - self._clock,
-            beats_heuristic=total.percent(builder.objective) > 0,
+            beats_heuristic=total.percent(builder.objective.name) > 0,
             evaluation=evaluation,
             curve=result.curve + (point,) * is_new,
         )
@@ -213,7 +214,7 @@ class Tuner:
     def _resume(self) -> tuple[Policy, list[Build]]:
         checkpoint = Checkpoint.load(self._checkpoint)
         checkpoint.restore_builder(self._builder)
-        self._result = result_from_json(checkpoint.facts["result"])
+        self._result = msgspec.convert(checkpoint.facts["result"], TrainResult)
         self._round, self._stale = checkpoint.facts["round"], checkpoint.facts["stale"]
         self._explorer.restore(checkpoint.get_arrays("explorer"))
         projects = [build.project for build in self._baseline]

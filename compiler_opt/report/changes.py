@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.snapshot import ModuleSize, Snapshot
 
 _Key = tuple[str, str | None, str]  # project, module (None if the linker shares it), symbol
@@ -68,7 +68,7 @@ def module_changes(baseline: Snapshot, best: Snapshot) -> dict[str, list[ModuleC
 
 
 def function_changes(
-    baseline: Snapshot, best: Snapshot, objective: Objective, most: int
+    baseline: Snapshot, best: Snapshot, objective: ObjectiveName, most: int
 ) -> tuple[list[FunctionChange], list[FunctionChange]]:
     """The `most` functions that shrank most, and those that grew most."""
     shared = {(m.project, m.name) for m in baseline.modules}
@@ -106,7 +106,7 @@ class _Side:
     """One build's functions, sized as the objective counts them."""
 
     def __init__(
-        self, snapshot: Snapshot, shared: set[tuple[str, str]], objective: Objective
+        self, snapshot: Snapshot, shared: set[tuple[str, str]], objective: ObjectiveName
     ) -> None:
         self._snapshot = snapshot
         self._shared = shared
@@ -120,9 +120,9 @@ class _Side:
             key = (module.project, module.name if local else None, symbol)
             bodies[index, body].add(symbol)
             if key not in self.functions:
-                folded = max(folded, 1) if objective == "linked" else 1
+                folded = max(folded, 1) if OBJECTIVES[objective].shares_functions else 1
                 self.functions[key] = _Function(index, bodies[index, body], folded, size / folded)
-            elif objective == "object":
+            elif not OBJECTIVES[objective].shares_functions:
                 self.functions[key].bytes += size
 
     def size(self, key: _Key) -> int | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_opt.learn.run.result import Point
-from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 
 WIDTH, HEIGHT = 920, 280
 LEFT, RIGHT, TOP, BOTTOM = 52, 892, 14, 236
@@ -31,7 +31,7 @@ class Chart:
     y_ticks: tuple[tuple[float, float], ...]
 
 
-def lay_out(curve: Sequence[Point], objective: Objective) -> Chart:
+def lay_out(curve: Sequence[Point], objective: ObjectiveName) -> Chart:
     """The lines start from the heuristic, which saves nothing and takes no compiles."""
     xs = ticks(0, max(_TICKS, *(point.compiles for point in curve)))
     savings = [0, *(value for p in curve for value in (p.linked_percent, p.object_percent))]
@@ -47,7 +47,7 @@ def lay_out(curve: Sequence[Point], objective: Objective) -> Chart:
         Mark(p, x_of(p.compiles), y_of(p.linked_percent), y_of(p.object_percent)) for p in curve
     ]
     bests = [
-        (mark.x, mark.linked_y if objective == "linked" else mark.object_y)
+        (mark.x, OBJECTIVES[objective].pick(mark.linked_y, mark.object_y))
         for mark in marks
         if mark.point.best
     ]

@@ -19,7 +19,7 @@ from compiler_opt.toolchain.channel import ChannelAdvisor, require_fields
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
 from compiler_opt.toolchain.llvm import Llvm, install_command
 
-__all__ = ["ForeignPolicy", "advisor_for", "channel_advisor", "load_any_policy"]
+NEAR_TIE = 1e-3  # NumPy and the plugin may round a score this small to different signs
 
 
 def load_any_policy(path: StrPath | Policy | ForeignPolicy) -> Policy | ForeignPolicy:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,8 @@ class Saving:
     def linked_percent(self) -> float:
         return _percent(self.heuristic_linked, self.policy_linked)
 
-    def percent(self, objective: Objective) -> float:
-        return self.linked_percent if objective == "linked" else self.object_percent
+    def percent(self, objective: ObjectiveName) -> float:
+        return OBJECTIVES[objective].pick(self.linked_percent, self.object_percent)
 
 
 @dataclass(frozen=True)
@@ -89,14 +88,6 @@ class Evaluation:
     @property
     def total(self) -> Saving:
         return total(self.projects)
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Evaluation:
-        """The inverse of `dataclasses.asdict`."""
-        return Evaluation(
-            tuple(Saving(**row) for row in data["projects"]),
-            tuple(SetAside(**row) for row in data["set_aside"]),
-        )
 
 
 def total(rows: Sequence[Saving]) -> Saving:

@@ -16,7 +16,8 @@ from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_arrays
-from compiler_opt.rollout.build import Build, function_ids
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.size_map import function_ids
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.elf import Elf
 
@@ -172,7 +173,9 @@ def _functions(build: Build, position: int, module: int, names: dict[str, int]) 
     rows["name"] = [
         names.setdefault(symbol.decode(errors="surrogateescape"), len(names)) for symbol in symbols
     ]
-    rows["folded"] = [build.fold_classes.get(f, 1) for f in function_ids(sizes, position).tolist()]
+    rows["folded"] = [
+        build.sizes.fold_counts.get(f, 1) for f in function_ids(sizes, position).tolist()
+    ]
     return rows
 
 

@@ -7,12 +7,14 @@ import pytest
 from support import constant_policy, make_corpus
 
 from compiler_opt.attribution import census, flips
+from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import credits, effects
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.features.spec import feature_set
 from compiler_opt.learn.learners.explorer import build_flipped
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.objective import OBJECTIVES
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.workers import Workers
 
@@ -45,13 +47,13 @@ def lab(tmp_path_factory, llvm, random_policy):
 
     def measure(name, *, score=-5, icf="all", objective="linked", parts=slice(None)):
         advisor = advisor_for(llvm, constant_policy(random_policy(), score))
-        builder = Builder(pool, icf, objective, 2)
-        base = builder.graph(builder.build([projects[name]], advisor)[0])
+        builder = Builder(pool, 2, OBJECTIVES[objective], icf=icf)
+        base = CallGraph(builder.build([projects[name]], advisor)[0], builder.objective)
         callees = base.fold_class[min(base.rows)]
         every = flips.parts_of(base, callees)
         flip = flips.flip_of(callees, every[parts], every)
         (trial,) = build_flipped(builder, [base], [[flip]], advisor)
-        shrunk = base.build.size(objective) - trial.other.build.size(objective)
+        shrunk = builder.objective.size(base.build) - builder.objective.size(trial.other.build)
         return credits(base, trial.other, [flip]), shrunk, trial
 
     with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
@@ -125,8 +127,8 @@ def test_a_flip_among_many_measures_what_it_does_alone(llvm, corpus, seed):
     shop = load_projects([corpus], llvm)[:1]
     random = np.random.default_rng(seed)
     with open_pool(Workers(clang=llvm.clang)) as pool:
-        builder, advisor = Builder(pool, "all", "linked", 3), advisor_for(llvm, None)
-        base = builder.graph(builder.build(shop, advisor)[0])
+        builder, advisor = Builder(pool, 3), advisor_for(llvm, None)
+        base = CallGraph(builder.build(shop, advisor)[0], builder.objective)
         order = flips.candidates(base, np.log(base.estimated_bytes), random)
         chosen = flips.choose_flips(base, order, 6, random)
         (trial,) = build_flipped(builder, [base], [chosen], advisor)
@@ -145,15 +147,15 @@ def test_a_flip_among_many_measures_what_it_does_alone(llvm, corpus, seed):
 def test_the_census_reads_the_same_in_numpy_and_in_the_plugin(llvm, corpus, random_policy):
     shop, spec = load_projects([corpus], llvm)[:1], feature_set("extended")
     with open_pool(Workers(clang=llvm.clang)) as pool:
-        builder = Builder(pool, "all", "linked", 3)
+        builder = Builder(pool, 3)
         (before,) = builder.build(shop, advisor_for(llvm, None, log_also=spec))
-        taken = census.take_census([builder.graph(before)])
+        taken = census.take_census([CallGraph(before, builder.objective)])
         policy = dataclasses.replace(random_policy(), follows_heuristic=True, census=taken)
         (after,) = builder.build(shop, advisor_for(llvm, policy, log_also=spec))
     names = [feature.name for feature in spec]
-    expected = builder.graph(after).values(names)
-    assert not np.array_equal(builder.graph(before).values(names), expected)
-    patched = builder.graph(census.with_census(before, taken)).values(names)
+    expected = CallGraph(after, builder.objective).values(names)
+    assert not np.array_equal(CallGraph(before, builder.objective).values(names), expected)
+    patched = CallGraph(census.with_census(before, taken), builder.objective).values(names)
     np.testing.assert_allclose(patched, expected, rtol=1e-5, atol=1e-3)
 
     counts = census.count_definitions(llvm, shop[0])

@@ -9,7 +9,9 @@ from compiler_opt.learn.learners.ppo import PpoLearner, advantages, soften
 from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.policy.storage import load_policy, save_policy
 from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.budget import Budget
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.objective import LINKED, OBJECT, OBJECTIVES
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.workers import Workers
 
@@ -23,25 +25,26 @@ ONE_CALL_EACH = "".join(
 @pytest.fixture
 def builder():
     with open_pool(Workers()) as pool:
-        yield Builder(pool, "all", "linked", 5)
+        yield Builder(pool, 5)
 
 
 def round_of(builder, corpus, policy, allowance, seed=0):
     advisor = advisor_for(builder.llvm, policy)
+    builder.budget = Budget()
     builds = builder.build(load_projects([corpus], builder.llvm), advisor)
-    builder.ceiling = builder.compiles + allowance
+    builder.budget.total = builder.budget.spent + allowance
     return Round(policy, builds, advisor, builder, np.random.default_rng(seed), {})
 
 
 def test_it_learns_to_inline_what_saves_bytes(builder, llvm, random_policy, tmp_path):
     corpus = make_corpus(tmp_path, llvm, {"p": {"a.c": ONE_CALL_EACH}})
     policy = constant_policy(random_policy(), -0.5)
-    learner, sizes = PpoLearner(policy, 0), []
+    learner, sizes = PpoLearner(policy), []
     for seed in range(4):
         round_ = round_of(builder, corpus, policy, 12, seed)
         sizes.append(round_.builds[0].linked_bytes)
         policy, _ = learner.improve(round_)
-        assert builder.allowance == 0
+        assert builder.budget.left == 0
     final = round_of(builder, corpus, policy, 0).builds[0]
     assert final.compiled[0].decisions.sites["inline"].all()
     assert final.linked_bytes < sizes[0]
@@ -52,7 +55,7 @@ def test_a_restored_learner_goes_on_exactly_under_the_optimisers_controls(
 ):
     start = random_policy()
     with configured(gin_bindings=["hidden_1/Optimiser.learning_rate=0", "Clipping.l2_norm=1e-3"]):
-        learner, resumed = PpoLearner(start, 0), PpoLearner(start, 0)
+        learner, resumed = PpoLearner(start), PpoLearner(start)
     policy, figures = learner.improve(round_of(builder, corpus, start, 8))
     np.testing.assert_array_equal(policy.layers[1].kernel, start.layers[1].kernel)
     assert 0 < figures["clipped_gradient_norm"] < 3e-3 < figures["gradient_norm"]
@@ -60,7 +63,7 @@ def test_a_restored_learner_goes_on_exactly_under_the_optimisers_controls(
 
     resumed.restore(learner.state())
     one, other = (x.improve(round_of(builder, corpus, policy, 9, 1)) for x in (learner, resumed))
-    assert builder.allowance == 1
+    assert builder.budget.left == 1
     assert one[1] == other[1]
     np.testing.assert_array_equal(one[0].layers[0].kernel, other[0].layers[0].kernel)
     assert not np.array_equal(one[0].layers[0].kernel, policy.layers[0].kernel)
@@ -95,10 +98,10 @@ def test_a_shared_function_is_charged_once_over_its_modules(builder, corpus, ran
     shop = round_of(builder, corpus, constant_policy(random_policy(), -1), 0).builds[0]
 
     def charged(objective):
-        cost = ModuleCost(shop, objective, {})
+        cost = ModuleCost(shop, OBJECTIVES[objective], {})
         return sum(cost(index, module) for index, module in enumerate(shop.compiled))
 
     assert charged("object") == shop.object_bytes
-    merged = sum(shop.costs("object").values()) - sum(shop.costs("linked").values())
+    merged = sum(OBJECT.costs(shop).values()) - sum(LINKED.costs(shop).values())
     assert merged > 0
     assert shop.object_bytes - charged("linked") == pytest.approx(merged, rel=0.05)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browser import Browser
+from builds import build
 from evaluations import firmware
 from support import constant_policy, make_corpus
 
@@ -20,10 +21,8 @@ from compiler_opt.report.chart import ticks
 from compiler_opt.report.html import report
 from compiler_opt.rollout import snapshot
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
-from compiler_opt.rollout.build import link_project
 from compiler_opt.rollout.savings import Evaluation, Saving, SetAside
 from compiler_opt.rollout.snapshot import load_snapshot, save_snapshot
-from compiler_opt.toolchain.compile import compile_module
 
 STORED = Path(__file__).parents[1] / "fixtures" / "snapshot-v1.npz"
 MARKUP = '<img src="pixel.png" onerror="document.title=1"></pre>&amp;'
@@ -61,11 +60,6 @@ const ratios = [...document.body.querySelectorAll('*')].filter(e => e.textConten
 });
 [Math.min(...ratios), luminance(behind(document.body))]
 """
-
-
-def build(llvm, project, advisor):
-    compiled = [compile_module(llvm, module, advisor) for module in project.modules]
-    return link_project(llvm, project, compiled, "all")
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.policy import blob
 from compiler_opt.rollout.build import function_ids
+from compiler_opt.rollout.objective import LINKED, OBJECT
 from compiler_opt.toolchain.compile import PluginAdvisor
 from compiler_opt.toolchain.decisions import name_key
 
@@ -57,14 +58,14 @@ def test_object_and_linked_bytes(cross, each_llvm):
 
 def test_fold_classes(cross):
     _, built, _ = cross
-    folded = {function for function, count in built.fold_classes.items() if count == 2}
+    folded = {function for function, count in built.sizes.fold_counts.items() if count == 2}
     assert folded == {name_key("twin_a"), name_key("twin_b")}
-    assert built.fold_classes.keys() == built.costs("linked").keys()
+    assert built.sizes.fold_counts.keys() == LINKED.costs(built).keys()
     statics = [
         function_ids(m.function_sizes, at)[m.function_sizes["key"] == name_key("_ZL3owni")].item()
         for at, m in enumerate(built.compiled)
     ]
-    assert len({built.addresses[function] for function in statics}) == 2
+    assert len({built.sizes.addresses[function] for function in statics}) == 2
 
 
 def test_costs_add_up_to_the_functions_bytes(cross, each_llvm):
@@ -82,10 +83,12 @@ def test_costs_add_up_to_the_functions_bytes(cross, each_llvm):
         entries = sum(int(n, 16) + 4 for n in re.findall(r"^\w+ (\w+) \w+ FDE", frames, re.M))
         return sum(code.values()) + tables.total() + entries
 
-    assert sum(built.costs("object").values()) == expected("a.o") + expected("b.o")
+    assert sum(OBJECT.costs(built).values()) == expected("a.o") + expected("b.o")
     # lld ends Arm's index with an entry of its own, and pads the entries of .eh_frame to a word.
-    slack = 8 if cross[0].startswith("thumb") else 4 * len(built.addresses) * (cross[0][0] == "a")
-    assert 0 <= expected("linked") - sum(built.costs("linked").values()) <= slack
+    slack = (
+        8 if cross[0].startswith("thumb") else 4 * len(built.sizes.addresses) * (cross[0][0] == "a")
+    )
+    assert 0 <= expected("linked") - sum(LINKED.costs(built).values()) <= slack
 
 
 def test_the_plugin_decides(cross, each_llvm, random_policy):

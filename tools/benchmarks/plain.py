@@ -10,6 +10,7 @@ from compiler_opt.corpus.format import load_projects
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.compile import PLAIN
 from compiler_opt.toolchain.workers import Workers
 
 
@@ -27,7 +28,7 @@ def sizes(corpus: Path, cc1_flags: Sequence[str] = ()) -> tuple[int, int]:
             for project in load_projects([corpus], pool.llvm)
         ]
         modules = sum(len(project.modules) for project in projects)
-        builds = Builder(pool, "all", "linked", modules).build(projects, None)
+        builds = Builder(pool, modules).build(projects, PLAIN)
     return sum(b.linked_bytes for b in builds), sum(b.object_bytes for b in builds)
 
 

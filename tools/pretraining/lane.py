@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.flips import flips_between
 from compiler_opt.corpus.format import Project
 from compiler_opt.features.spec import LLVM_FEATURES, NAME_FEATURES, PLUGIN_FEATURES, Source
@@ -106,7 +107,7 @@ class Lane:
                 Teaching(),
                 random,
             )
-        stored.facts["compiles"] = builder.compiles
+        stored.facts["compiles"] = builder.budget.spent
         stored.put_policy("policy", self.policy)
         stored.put_arrays("explorer", self.explorer.state())
         stored.put_arrays("optimiser", self.fitter.optimiser.state())
@@ -134,10 +135,10 @@ class Lane:
             earlier = stored.get_builds("builds", projects, builder)
         found = []
         for position, (project, build) in enumerate(zip(projects, builds, strict=True)):
-            graph, index = builder.graph(build), self.workspace.wide.index(project)
+            graph, index = CallGraph(build, builder.objective), self.workspace.wide.index(project)
             parts = []
             if earlier:  # what the policy changed since the last pass is a flip too
-                before = builder.graph(earlier[position])
+                before = CallGraph(earlier[position], builder.objective)
                 parts.append(measured(before, graph, flips_between(before, graph), random))
             for _ in range(_FLIP_BUILDS):
                 scores = [graph.sites["score"]]

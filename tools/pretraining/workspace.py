@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt import files
+from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
 from compiler_opt.learn.run.checkpoint import Checkpoint
@@ -40,7 +41,7 @@ class Workspace:
     @contextlib.contextmanager
     def builder(self) -> Iterator[Builder]:
         with open_pool(Workers(jobs=max(Workers().count // LANES, 1))) as pool:
-            yield Builder(pool, "all", "linked", count_modules(self.wide))
+            yield Builder(pool, count_modules(self.wide))
 
     def trace_heuristic(self, project: Project) -> None:
         path = self._baseline(project)
@@ -50,7 +51,7 @@ class Workspace:
             (build,) = builder.build([project], advisor_for(builder.llvm, None, log_also=LOGGED))
         stored = Checkpoint({"object": build.object_bytes, "linked": build.linked_bytes})
         if project in self.wide:
-            graph, index = builder.graph(build), self.wide.index(project)
+            graph, index = CallGraph(build, builder.objective), self.wide.index(project)
             sample = anchors(graph, np.random.default_rng(index))
             sample.facts["project"] = index
             sample.write(stored, "anchors")
@@ -88,7 +89,7 @@ class Workspace:
             with self.builder() as builder:
                 builds = builder.build(self.holdout, advisor_for(builder.llvm, policy))
             files.write_json(path, dataclasses.asdict(self.compare(builds)))
-        return Evaluation.from_json(files.read_json(path))
+        return files.decode(files.read_json(path), Evaluation, path, None)
 
     @functools.cached_property
     def _bytes(self) -> dict[str, dict[str, int]]:

@@ -13,6 +13,7 @@ from compiler_opt.attribution import flips
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import credits
 from compiler_opt.features.quantiles import split_columns
+from compiler_opt.features.spec import Feature
 from compiler_opt.learn.fitting.fit import (
     Examples,
     Fitter,
@@ -21,18 +22,15 @@ from compiler_opt.learn.fitting.fit import (
 )
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.protocol import Round
-from compiler_opt.learn.run.start import logs_of
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import Build, decisions_of
 
 _ROWS_PER_CREDIT = 4  # copies of one decision in many modules teach little more
 
 
 class CounterfactualLearner:
-    """`iterations_per_pass` is how many it takes to see the whole corpus once."""
-
     def __init__(self, policy: Policy, iterations_per_pass: float = 1) -> None:
         self._settings = CounterfactualSettings()
         self._decay = self._settings.decay ** (1 / iterations_per_pass)
@@ -44,16 +42,16 @@ class CounterfactualLearner:
         self._explorer = Explorer()
         self._latest: dict[Build, CallGraph] = {}
 
-    def imitate(
-        self, policy: Policy, builds: Sequence[Build], random: np.random.Generator
-    ) -> Policy:
-        """A policy that decides as `builds` did, but is not too sure of it."""
-        logs = logs_of(builds)
-        inline = np.concatenate([log.sites["inline"] for log in logs])
-        values = np.concatenate([log.select(policy.used_names) for log in logs])
+    def imitate(self, policy: Policy, builds: Sequence[Build], seed: int) -> Policy:
+        return self.clone(policy, builds, np.random.default_rng([seed, 0, 3]))
+
+    def clone(self, policy: Policy, builds: Sequence[Build], random: np.random.Generator) -> Policy:
+        """`imitate`, drawing from `random`. If the fit diverges, the first iteration says so."""
+        values, inline = decisions_of(builds, policy.used_names)
         examples = Examples(values, targets_from_decisions(inline), np.ones(len(inline)), 1)
         steps, batch = self._settings.steps // 2 + 1, self._settings.batch
-        return self._fitter.fit(policy, [examples], steps, batch, random)[0]
+        fitted, _ = self._fitter.fit(policy, [examples], steps, batch, random)
+        return fitted if fitted.is_finite else policy
 
     def improve(self, round_: Round) -> tuple[Policy, dict[str, float]]:
         policy, settings = round_.policy, self._settings
@@ -63,7 +61,7 @@ class CounterfactualLearner:
 
         figures: collections.Counter[str] = collections.Counter()
         for _ in range(settings.flip_builds):
-            if round_.builder.allowance:
+            if round_.builder.budget.left:
                 figures.update(self._explore(round_, graphs, scores))
 
         measured = Examples(
@@ -94,7 +92,9 @@ class CounterfactualLearner:
 
     def _graphs_of(self, round_: Round, builds: Sequence[Build]) -> list[CallGraph]:
         """A build is looked at three times in a row, and indexing it is slow."""
-        self._latest = {b: self._latest.get(b) or round_.builder.graph(b) for b in builds}
+        self._latest = {
+            b: self._latest.get(b) or CallGraph(b, round_.builder.objective) for b in builds
+        }
         return list(self._latest.values())
 
     def _explore(
@@ -111,12 +111,12 @@ class CounterfactualLearner:
     def _remember(
         self, round_: Round, base: CallGraph, other: CallGraph, made: Sequence[flips.Flip]
     ) -> int:
-        """Keeps the better build's view of each measured decision."""
+        """Stores each measured decision, with its features in the build that got it right."""
         everywhere = round_.definitions.get(base.build.project.name, {})
         shares = {
             function: min(len(places) / everywhere[function], 1)
             for function, places in base.places.items()
-            if function in everywhere and round_.builder.objective == "linked"
+            if function in everywhere and round_.builder.objective.shares_functions
         }
         found = credits(base, other, made, shares)
         cap = self._settings.most_bytes
@@ -140,10 +140,14 @@ class CounterfactualLearner:
         columns = split_columns(self._features, self._values)
         return np.concatenate([self._values[:, :0], *(columns[name] for name in names)], axis=1)
 
-    def adopt_measurements(self, other: CounterfactualLearner) -> None:
-        """Takes over what a learner with more features has measured."""
-        self._values = other._columns([feature.name for feature in self._features])
-        self._bytes_saved = other._bytes_saved.copy()
+    def adopt_measurements(
+        self, features: Sequence[Feature], state: Mapping[str, NDArray[Any]]
+    ) -> None:
+        """Takes over what is measured in the `state()` of a learner with more `features`."""
+        if "bytes_saved" in state:  # other algorithms measure no single decisions
+            columns = split_columns(features, state["values"])
+            self._values = np.hstack([columns[feature.name] for feature in self._features])
+            self._bytes_saved = state["bytes_saved"].copy()
 
     def state(self) -> dict[str, NDArray[Any]]:
         return {

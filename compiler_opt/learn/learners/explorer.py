@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,8 @@ from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
-from compiler_opt.policy.policy import Override
 from compiler_opt.policy.scaling import Floats
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
 from compiler_opt.toolchain.decisions import name_key
 
@@ -32,30 +32,27 @@ class Trial:
 def build_flipped(
     builder: Builder, graphs: Sequence[CallGraph], flips: Iterable[Sequence[Flip]], advisor: Advisor
 ) -> list[Trial]:
-    """A trial for each project whose flips the builder's allowance can pay for.
+    """A trial for each project whose flips the budget can pay for.
 
     `advisor` is what made the graphs' builds. A project's flips are drawn from `flips` while the
     project before it compiles.
     """
     assert isinstance(advisor, PluginAdvisor)
-    upcoming, allowance = iter(flips), builder.allowance
     made: list[Sequence[Flip]] = []
-    forced: list[dict[int, list[Override]]] = []
 
-    def choose(project: int, module: int) -> Advisor:
-        nonlocal allowance
-        while len(made) <= project:
-            made.append(next(upcoming))
-            overrides = overrides_for(graphs[len(forced)], made[-1])
-            forced.append(overrides if len(overrides) <= allowance else {})
-            allowance -= len(forced[-1])
-        if module not in forced[project]:
-            return None
-        return PluginAdvisor(advisor.model, blob.encode_forced(forced[project][module]))
+    def changes(graph: CallGraph, chosen: Sequence[Flip]) -> Changes:
+        made.append(chosen)
+        wanted = Changes(
+            {
+                module: dataclasses.replace(advisor, forced=blob.encode_forced(overrides))
+                for module, overrides in overrides_for(graph, chosen).items()
+            }
+        )
+        return wanted if builder.cost(graph.build, wanted) <= builder.budget.left else Changes()
 
-    builds = builder.rebuild_each([graph.build for graph in graphs], choose)
+    builds = builder.rebuild([graph.build for graph in graphs], map(changes, graphs, flips))
     return [
-        Trial(graphs[project], builder.graph(build), made[project])
+        Trial(graphs[project], CallGraph(build, builder.objective), made[project])
         for project, build in enumerate(builds)
         if build is not graphs[project].build
     ]
@@ -76,7 +73,7 @@ class Explorer:
         advisor: Advisor,
         random: np.random.Generator,
     ) -> list[Trial]:
-        """One build with flips: of the weighty, the doubtful and the untried first."""
+        """Builds once with flips. Large callees, scores near zero and untried callees go first."""
         settings = self._settings
 
         def flips_for(graph: CallGraph, score: Floats) -> Sequence[Flip]:

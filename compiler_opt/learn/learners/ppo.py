@@ -21,12 +21,13 @@ from compiler_opt.learn.fitting.batches import over_batches
 from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.learn.settings import PpoSettings
+from compiler_opt.learn.warmstart import clone
 from compiler_opt.policy.network import Preprocessing, dense_stack, load_weights, with_weights
 from compiler_opt.policy.policy import Layer, Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.quiet_tf import tf
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import Build, decisions_of
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.module import Module
@@ -54,8 +55,7 @@ class _Episode:
 
 
 class PpoLearner:
-    def __init__(self, policy: Policy, seed: int) -> None:
-        """`seed` goes unused: all chance comes from each round, so that a resumed run repeats."""
+    def __init__(self, policy: Policy, iterations_per_pass: float = 1) -> None:
         self._settings = settings = PpoSettings()
         self._preprocessing = Preprocessing(policy)
         self._stack = dense_stack(policy)
@@ -79,14 +79,20 @@ class PpoLearner:
         )
         self._descend = over_batches(self._step, len(_FIGURES))
 
+    def imitate(self, policy: Policy, builds: Sequence[Build], seed: int) -> Policy:
+        values, inline = decisions_of(builds, policy.used_names)
+        return clone(policy, policy.preprocess(values), inline, seed)
+
     def improve(self, round_: Round) -> tuple[Policy, dict[str, float]]:
         settings, builder = self._settings, round_.builder
         policy = dataclasses.replace(round_.policy, follows_heuristic=False)
         tasks = _tasks(round_)
         # A corpus of a few modules samples each several times over, to fill an update.
         repeats = max(settings.modules_per_update // max(len(tasks), 1), 1)
-        rollouts = min(settings.rollouts * repeats, max(builder.allowance // max(len(tasks), 1), 2))
-        chosen = round_.random.permutation(len(tasks))[: builder.allowance // rollouts]
+        rollouts = min(
+            settings.rollouts * repeats, max(builder.budget.left // max(len(tasks), 1), 2)
+        )
+        chosen = round_.random.permutation(len(tasks))[: builder.budget.left // rollouts]
         if not len(chosen):
             return round_.policy, {}
         values = np.concatenate([task.log.select(policy.used_names) for task in tasks])

@@ -12,12 +12,10 @@ from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Effect, effects
 from compiler_opt.attribution.flips import Flip, overrides_for
 from compiler_opt.learn.learners.explorer import Explorer
-from compiler_opt.learn.run.selection import NEAR_TIE
-from compiler_opt.learn.run.start import logs_of
 from compiler_opt.policy.policy import Override, Policy
-from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
+from compiler_opt.rollout.build import Build, logs_of
+from compiler_opt.rollout.builder import Builder, Changes
 
 _FLIP_BUILDS = 3  # share one confirming build
 _CONFIRMATIONS = 3  # a rejected batch is split and tried again
@@ -30,21 +28,20 @@ def search_round(
     policy: Policy,
     builds: Sequence[Build],
     explorer: Explorer,
-    budget: int,
     random: np.random.Generator,
 ) -> tuple[Policy, list[Build]]:
-    """A policy that is no worse on any project, and its builds. `budget` caps the compiles."""
-    graphs = [builder.graph(build) for build in builds]
+    """A policy that is no worse on any project, and its builds."""
+    graphs = [CallGraph(build, builder.objective) for build in builds]
     scores = [policy.scores(graph.values(policy.used_names)) for graph in graphs]
     advisor = advisor_for(builder.llvm, policy)
-    # Keep back enough to confirm the winners in the modules that have decisions.
-    builder.ceiling = budget - sum(len(log) > 0 for log in logs_of(builds))
     proposals: dict[CallGraph, list[tuple[float, Flip]]] = collections.defaultdict(list)
-    for _ in range(_FLIP_BUILDS):
-        for trial in explorer.try_flips(builder, graphs, scores, advisor, random):
-            proposals[trial.base] += map(_best_of, effects(trial.base, trial.other, trial.flips))
+    # Keep back enough to confirm the winners in the modules that have decisions.
+    with builder.budget.reserving(sum(len(log) > 0 for log in logs_of(builds))):
+        for _ in range(_FLIP_BUILDS):
+            for trial in explorer.try_flips(builder, graphs, scores, advisor, random):
+                found = effects(trial.base, trial.other, trial.flips)
+                proposals[trial.base] += map(_best_of, found)
 
-    builder.ceiling = budget
     shared = _shared_sources(graphs)
     batches = {
         index: _disjoint(proposals[graph])
@@ -53,7 +50,7 @@ def search_round(
     }
     builds = list(builds)
     for _ in range(_CONFIRMATIONS):
-        wanted, allowance = {}, builder.allowance
+        wanted, allowance = {}, builder.budget.left
         for index, flips in batches.items():
             overrides = _merged(policy.overrides, graphs[index], flips)
             cost = sum(log.source in overrides for log in graphs[index].logs)
@@ -61,16 +58,17 @@ def search_round(
                 wanted[index], allowance = overrides, allowance - cost
         changed = {source: entries for part in wanted.values() for source, entries in part.items()}
         candidate = advisor_for(builder.llvm, _with(policy, changed))
-        touched = {
-            (p, m) for p in wanted for m, log in enumerate(graphs[p].logs) if log.source in changed
-        }
-        after = builder.rebuild(
-            builds, lambda *place, t=touched, s=candidate: s if place in t else None
-        )
+        changes = [
+            Changes({m: candidate for m, log in enumerate(graph.logs) if log.source in changed})
+            if index in wanted
+            else Changes()
+            for index, graph in enumerate(graphs)
+        ]
+        after = list(builder.rebuild(builds, changes))
 
         rejected = {}
         for index, overrides in wanted.items():
-            if after[index].size(builder.objective) < builds[index].size(builder.objective):
+            if builder.objective.size(after[index]) < builder.objective.size(builds[index]):
                 builds[index] = after[index]
                 # A failed module keeps its old object, so its source keeps its old entries.
                 pairs = zip(after[index].project.modules, graphs[index].logs, strict=True)
@@ -78,7 +76,9 @@ def search_round(
                 proven = {source: o for source, o in overrides.items() if source not in failed}
                 policy = _with(policy, _needed(policy, proven, after[index]))
             else:
-                rejected[index] = _split(graphs[index], builder.graph(after[index]), batches[index])
+                rejected[index] = _split(
+                    graphs[index], CallGraph(after[index], builder.objective), batches[index]
+                )
         batches = rejected
     return policy, builds
 

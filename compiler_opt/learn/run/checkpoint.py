@@ -66,12 +66,12 @@ class Checkpoint:
         return storage.from_data(self.facts[name], self.get_arrays(name))
 
     def put_builder(self, builder: Builder) -> None:
-        self.facts["compiles"] = builder.compiles
+        self.facts["compiles"] = builder.budget.spent
         self.facts["banned"] = sorted(builder.banned)
         self.facts["set_aside"] = [dataclasses.asdict(f) for f in builder.failures.set_aside]
 
     def restore_builder(self, builder: Builder) -> None:
-        builder.compiles = self.facts["compiles"]
+        builder.budget.spent = self.facts["compiles"]
         builder.banned = set(self.facts["banned"])
         earlier = [SetAside(**failure) for failure in self.facts["set_aside"]]
         builder.failures = Failures(builder.modules, earlier)

@@ -10,18 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from compiler_opt import progress
 from compiler_opt.attribution.census import count_definitions, with_census
 from compiler_opt.features.quantiles import Vocabulary
 from compiler_opt.features.spec import Feature, FeatureSet
-from compiler_opt.learn.learners.counterfactual import CounterfactualLearner
 from compiler_opt.learn.learners.protocol import Learner, Round
+from compiler_opt.learn.learners.registry import ALGORITHMS
 from compiler_opt.learn.run import selection, start
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.metrics import write_metrics
-from compiler_opt.learn.run.result import Algorithm, Point, Stop, TrainResult, save_result
+from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
 from compiler_opt.learn.run.schedule import Plan, count_modules
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy
@@ -40,10 +41,10 @@ class Recipe:
     """Everything that decides a run's result."""
 
     plan: Plan
-    algorithm: Algorithm
+    algorithm: str
     feature_set: FeatureSet
     features: tuple[Feature, ...]
-    compiles: int
+    compiles: int  # the part of the budget that training may use
     minutes: float | None
     start: Policy | None
     start_is_optional: bool  # if so, it is dropped unless it beats the heuristic
@@ -62,7 +63,7 @@ class Tally:
     follows_heuristic: bool = True  # whether the heuristic made the builds in hand
     unjudged: int = 0  # iterations since the last judgement
     stale: int = 0  # judgements since the last best
-    best_merit: float | None = None
+    best_merit: float | None = None  # the best selection score
     best_evaluation: dict[str, Any] | None = None
     curve: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
@@ -87,16 +88,19 @@ class Loop:
     def run(self) -> TrainResult:
         if self._checkpoint.exists():
             self._resume()
-        with progress.stage("training", self.recipe.compiles, self.builder.compiles) as stage:
+        budget = self.builder.budget
+        with (
+            budget.reserving(budget.total - self.recipe.compiles),
+            progress.stage("training", self.recipe.compiles, budget.spent) as stage,
+        ):
             self.builder.stage = stage
             if not self._checkpoint.exists():
                 self._begin()
                 self._save()
             pace = 0.0
             while self.tally.stopped == "running":
-                stage.note(
-                    f"best saving {self._evaluation().total.percent(self.builder.objective):.2f}%"
-                )
+                saving = self._evaluation().total.percent(self.builder.objective.name)
+                stage.note(f"best saving {saving:.2f}%")
                 before = self.tally.seconds
                 self.tally.stopped = self._reason_to_stop(pace) or self._iterate()
                 if self.tally.stopped != "running" and self.tally.unjudged:
@@ -112,11 +116,11 @@ class Loop:
         advisor = advisor_for(builder.llvm, decider, log_also=decider.features)
         if plan.batch_size and tally.iteration:
             self.builds = builder.build(plan.batch(tally.iteration), advisor)
-        builder.ceiling = self.recipe.compiles - self._reserve
         random = np.random.default_rng([plan.seed, tally.iteration, 2])
         round_ = Round(self.policy, self.builds, advisor, builder, random, self.definitions)
 
-        policy, figures = self.learner.improve(round_)
+        with builder.budget.reserving(self._reserve):
+            policy, figures = self.learner.improve(round_)
         if not (policy.is_finite and math.isfinite(figures.get("loss", 0))):
             return "non-finite loss"
         if self.recipe.feature_set == "extended":
@@ -135,7 +139,7 @@ class Loop:
             figures |= self._judge()
         tally.history.append(
             {
-                "compiles": builder.compiles,
+                "compiles": builder.budget.spent,
                 "time": time.time(),
                 "iteration": tally.iteration,
                 **figures,
@@ -149,7 +153,7 @@ class Loop:
         needed: float = self._reserve
         if tally.iteration:
             needed += _LEAST_EXPLORATION * batch + (batch if self.plan.batch_size else 0)
-        if self.builder.compiles + needed > recipe.compiles:
+        if needed > self.builder.budget.left:
             return "compiles"
         if recipe.minutes is not None and tally.seconds + pace > 60 * recipe.minutes:
             return "minutes"
@@ -178,17 +182,20 @@ class Loop:
                 self.builder, self.policy, self.baseline, self.baseline
             )
         evaluation = selection.compare(self.builder, self.baseline, builds)
-        merit = selection.merit(evaluation, self.builder.objective)
-        is_best = tally.best_merit is None or merit > tally.best_merit
+        score = selection.selection_score(evaluation, self.builder.objective)
+        is_best = tally.best_merit is None or score > tally.best_merit
         tally.unjudged, tally.stale = 0, 0 if is_best else tally.stale + 1
         if is_best:
-            self.best, tally.best_merit = self.policy, merit
-            if merit > 0:
+            self.best, tally.best_merit = self.policy, score
+            if score > 0:
                 tally.best_evaluation = dataclasses.asdict(evaluation)
                 save_snapshot(self.folder / "best.npz", builds, self.policy)
         total = evaluation.total
         point = Point(
-            self.builder.compiles, total.linked_percent, total.object_percent, is_best and merit > 0
+            self.builder.budget.spent,
+            total.linked_percent,
+            total.object_percent,
+            is_best and score > 0,
         )
         tally.curve.append(dataclasses.asdict(point))
         figures = {"saving/linked": total.linked_percent, "saving/object": total.object_percent}
@@ -220,7 +227,7 @@ class Loop:
             traced = self.builds
             self.policy = self.best = first_policy(recipe.start)
             self._rebuild()
-            saving = self._judge()[f"saving/{builder.objective}"]
+            saving = self._judge()[f"saving/{builder.objective.name}"]
             if saving > 0 or not recipe.start_is_optional:
                 self.tally.follows_heuristic = False
                 self.learner = self._new_learner()
@@ -228,31 +235,14 @@ class Loop:
             self.builds = traced
         self.policy = first_policy(None)
         self.learner = self._new_learner()
-        self.policy = self._clone_heuristic()
+        self.policy = self.learner.imitate(self.policy, self.builds, plan.seed)
         if recipe.start is None:
             self.best = self.policy
 
     def _new_learner(self) -> Learner:
-        if self.recipe.algorithm == "ppo":
-            from compiler_opt.learn.learners.ppo import (
-                PpoLearner,  # tf-agents takes seconds to import
-            )
-
-            return PpoLearner(self.policy, self.plan.seed)
         modules = count_modules(self.plan.training)
-        return CounterfactualLearner(self.policy, modules / (self.plan.batch_size or modules))
-
-    def _clone_heuristic(self) -> Policy:
-        if isinstance(self.learner, CounterfactualLearner):
-            random = np.random.default_rng([self.plan.seed, 0, 3])
-            policy = self.learner.imitate(self.policy, self.builds, random)
-            return policy if policy.is_finite else self.policy  # the first iteration will say so
-        from compiler_opt.learn.warmstart import clone
-
-        logs = start.logs_of(self.builds)
-        values = np.concatenate([log.select(self.policy.used_names) for log in logs])
-        labels = np.concatenate([log.sites["inline"] for log in logs])
-        return clone(self.policy, self.policy.preprocess(values), labels, self.plan.seed)
+        learner = ALGORITHMS[self.recipe.algorithm].load()
+        return learner(self.policy, modules / (self.plan.batch_size or modules))
 
     def _save(self) -> None:
         now = time.monotonic()
@@ -282,12 +272,12 @@ class Loop:
         self.learner = self._new_learner()
         self.learner.restore(checkpoint.get_arrays("learner"))
         if self.tally.stopped == "running":
-            progress.say(f"resuming {self.folder} after {self.builder.compiles} compiles")
+            progress.say(f"resuming {self.folder} after {self.builder.budget.spent} compiles")
 
     def _evaluation(self) -> Evaluation:
         if self.tally.best_evaluation is None:
             return selection.compare(self.builder, self.baseline, self.baseline)
-        best = Evaluation.from_json(self.tally.best_evaluation)
+        best = msgspec.convert(self.tally.best_evaluation, Evaluation)
         return dataclasses.replace(best, set_aside=self.builder.failures.set_aside)
 
     def delivered(self) -> Policy:
@@ -308,9 +298,9 @@ class Loop:
         return TrainResult(
             algorithm=recipe.algorithm,
             features=recipe.feature_set,
-            objective=self.builder.objective,
+            objective=self.builder.objective.name,
             stopped=tally.stopped,
-            compiles=self.builder.compiles,
+            compiles=self.builder.budget.spent,
             seconds=tally.seconds,
             beats_heuristic=tally.best_evaluation is not None,
             evaluation=self._evaluation(),

@@ -18,6 +18,7 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.widen import widen
 from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.toolchain.compile import PLAIN
 
 
 def fit_release_policy(
@@ -39,21 +40,21 @@ def fit_release_policy(
     else:
         policy = widen(start, features, vocabulary)
     learner = CounterfactualLearner(policy)
-    if isinstance(loop.learner, CounterfactualLearner):
-        learner.adopt_measurements(loop.learner)
+    learner.adopt_measurements(loop.policy.features, loop.learner.state())
     if start is None:
-        policy = learner.imitate(policy, loop.builds, random)
+        policy = learner.clone(policy, loop.builds, random)
 
     best = (-math.inf, policy, selection.compare(builder, baseline, baseline))
     seen, built = loop.builds, baseline
     with progress.stage(
         "fitting for release mode", attempts * count_modules(loop.plan.judged)
     ) as stage:
-        builder.stage, builder.ceiling = stage, 0
+        builder.stage = stage
         for attempt in range(attempts):
-            round_ = Round(policy, seen, None, builder, random, loop.definitions)
+            round_ = Round(policy, seen, PLAIN, builder, random, loop.definitions)
             if start is None or attempt or attempts == 1:
-                policy, _ = learner.improve(round_)
+                with builder.budget.reserving(builder.budget.left):  # so it explores nothing
+                    policy, _ = learner.improve(round_)
             if not policy.is_finite:
                 break
             after = selection.rebuild_under(builder, policy, built, baseline)
@@ -62,9 +63,9 @@ def fit_release_policy(
                 seen = after
             built = after
             evaluation = selection.compare(builder, baseline, built)
-            merit = selection.merit(evaluation, builder.objective)
-            best = max(best, (merit, policy, evaluation), key=lambda entry: entry[0])
+            score = selection.selection_score(evaluation, builder.objective)
+            best = max(best, (score, policy, evaluation), key=lambda entry: entry[0])
         builder.stage = None
-    merit, policy, evaluation = best
+    _, policy, evaluation = best
     provenance = {**loop.delivered().provenance, "features": "llvm"}
     return dataclasses.replace(policy, provenance=provenance), evaluation

@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from compiler_opt import files
-from compiler_opt.errors import CompilerOptError
-from compiler_opt.rollout.build import Objective
+from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Evaluation
 
 FORMAT_VERSION = 1
 FILE = "result.json"
 
-Algorithm = Literal["counterfactual", "ppo"]
 Stop = Literal["compiles", "minutes", "plateau", "non-finite loss", "running"]
 
 
@@ -34,7 +32,7 @@ class Point:
 class TrainResult:
     algorithm: str
     features: str
-    objective: Objective
+    objective: ObjectiveName
     stopped: Stop
     compiles: int
     seconds: float
@@ -53,16 +51,4 @@ def save_result(result: TrainResult, run: Path) -> None:
 def load_result(run: Path) -> TrainResult:
     fix = "give the --out folder of `compiler-opt train` or `run`"
     data = files.read_json(run / FILE, fix)
-    try:
-        if data.pop("format_version") > FORMAT_VERSION:
-            raise CompilerOptError(f"{run} was made by a later release", "upgrade compiler-opt")
-        return result_from_json(data)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise CompilerOptError(f"{run / FILE} is damaged ({error})", fix) from None
-
-
-def result_from_json(data: Mapping[str, Any]) -> TrainResult:
-    """The inverse of `dataclasses.asdict`."""
-    evaluation = Evaluation.from_json(data["evaluation"])
-    curve = tuple(Point(**point) for point in data["curve"])
-    return TrainResult(**{**data, "evaluation": evaluation, "curve": curve})
+    return files.decode(data, TrainResult, run / FILE, fix, newest=FORMAT_VERSION)

@@ -1,4 +1,4 @@
-"""Builds a policy, and says by a real link how good it is."""
+"""Builds under a policy, and scores the result so that the best checkpoint can be chosen."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ import numpy as np
 
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy
-from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.build import Build, Objective
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.objective import Objective
 from compiler_opt.rollout.savings import Evaluation, Saving
 from compiler_opt.toolchain.compile import Compiled
 
-NEAR_TIE = 1e-3  # NumPy and the plugin may round a score this small to different signs
-_GROWTH_PENALTY = 50
-_CLOSEST_CALLS = 200
+_GROWTH_PENALTY = 50  # bytes charged for each byte that a project grows beyond the tolerance
+_CLOSEST_CALLS = 200  # decisions of a module that are checked first; it changes no result
 
 
 def rebuild_under(
@@ -28,11 +28,12 @@ def rebuild_under(
 ) -> list[Build]:
     """`builds` under `policy`. With `reuse`, modules in which no decision would change are kept."""
     advisor = advisor_for(builder.llvm, policy, log_also=policy.features)
-    return builder.rebuild(
-        builds,
-        lambda p, m: None if reuse and _decides_alike(policy, builds[p].compiled[m]) else advisor,
-        fallback,
-    )
+
+    def changes(build: Build) -> Changes:
+        kept = [reuse and _decides_alike(policy, module) for module in build.compiled]
+        return Changes({index: advisor for index, keep in enumerate(kept) if not keep})
+
+    return list(builder.rebuild(builds, map(changes, builds), fallback))
 
 
 def _decides_alike(policy: Policy, module: Compiled) -> bool:
@@ -64,12 +65,12 @@ def compare(builder: Builder, baseline: Sequence[Build], builds: Sequence[Build]
     return Evaluation(savings, builder.failures.set_aside)
 
 
-def merit(evaluation: Evaluation, objective: Objective) -> float:
-    """Bytes saved, less a heavy charge for any project that grew. The heuristic's is zero."""
+def selection_score(evaluation: Evaluation, objective: Objective) -> float:
+    """Bytes saved, less a heavy charge for any project that grew. The heuristic scores zero."""
     tolerance = TrainingSettings().growth_tolerance
     total = 0.0
     for project in evaluation.projects:
-        size = project.heuristic_linked if objective == "linked" else project.heuristic_object
-        percent = project.percent(objective)
+        size = objective.pick(project.heuristic_linked, project.heuristic_object)
+        percent = project.percent(objective.name)
         total += size * (percent - _GROWTH_PENALTY * max(-percent - tolerance, 0)) / 100
     return total

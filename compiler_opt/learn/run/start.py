@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from compiler_opt.attribution import census as censuses
+from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
 from compiler_opt.features.spec import Feature, FeatureSet, Source, feature_set
@@ -16,10 +15,9 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.widen import widen
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import Build, decisions_of, logs_of
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.trace import no_decisions
-from compiler_opt.toolchain.decisions import Decisions
 
 _FROM_SYMBOL_TABLES = ("callee_modules", "caller_modules")
 
@@ -60,15 +58,11 @@ def choose_census(
     if plan.validates or all(feature.source is not Source.CENSUS for feature in features):
         return Census()
     if plan.judges_its_batch:
-        return censuses.take_census([builder.graph(build) for build in baseline])
+        return censuses.take_census([CallGraph(build, builder.objective) for build in baseline])
     most: dict[int, int] = {}
     for counts in definitions.values():
         most |= {key: max(count, most.get(key, 0)) for key, count in counts.items()}
     return censuses.census_of_definitions(most)
-
-
-def logs_of(builds: Sequence[Build]) -> list[Decisions]:
-    return [m.decisions for build in builds for m in build.compiled if m.decisions is not None]
 
 
 def first_policy(
@@ -83,7 +77,7 @@ def first_policy(
     if not any(map(len, logs)):
         raise no_decisions(len(logs))
     if vocabulary is None:
-        values = np.concatenate([log.select([f.name for f in features]) for log in logs])
+        values, _ = decisions_of(builds, [feature.name for feature in features])
         vocabulary = vocabulary_of(features, values)
     if start is None:
         return new_policy(features, vocabulary, seed, NetworkSettings().hidden)

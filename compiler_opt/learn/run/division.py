@@ -1,0 +1,29 @@
+"""Divides the budget of `run` among training, the release-mode policy and tuning."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+FEWEST_TUNING_BUILDS = 3  # the policy's own, one with flips, and one to confirm
+# Training gains fastest for about this many builds; after that, tuning gains more for a compile.
+_TRAINING_BUILDS = 12
+_TRAINING_SHARE = 0.4  # of a large budget, which would otherwise go almost all to tuning
+_MOST_RELEASE_BUILDS = 3
+_RELEASE_SHARE = 1 / 8  # of the budget, if that pays for more than one build
+
+
+@dataclass(frozen=True)
+class Division:
+    training: int  # compiles
+    release_builds: int  # of the projects that select the checkpoint; tuning gets what is left
+
+
+def divide(compiles: int, build: int, validation: int = 0) -> Division:
+    """`build` and `validation` are the compiles in one build of each corpus."""
+    judged = validation or build
+    release_builds = min(max(int(_RELEASE_SHARE * compiles / judged), 1), _MOST_RELEASE_BUILDS)
+    # A corpus too large for the budget is sampled, to a quarter of training's compiles or less.
+    before_tuning = compiles - release_builds * min(judged, -(-compiles // 5))
+    with_tuning = max(_TRAINING_BUILDS * build, int(_TRAINING_SHARE * compiles))
+    tunes = not validation and before_tuning - with_tuning >= FEWEST_TUNING_BUILDS * build
+    return Division(with_tuning if tunes else before_tuning, release_builds)
