@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import fcntl
+import functools
+import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -91,10 +94,19 @@ def write_json(path: Path, value: Any) -> None:
         partial.write_text(json.dumps(value, indent=1) + "\n")
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def real(path: StrPath) -> Path:
+    """The absolute path that `path` leads to, through any symbolic links."""
+    return Path(os.path.realpath(path))
+
+
 def _beside(path: Path) -> Path:
-    path = Path(os.path.abspath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name[-50:]}")
 
 
 @contextlib.contextmanager
@@ -113,25 +125,62 @@ def new_file(path: Path) -> Iterator[Path]:
     """A path to write beside `path`, which replaces it only if the block succeeds."""
     if path.is_dir():
         raise CompilerOptError(f"{path} is a folder", "give the name of a file to write")
-    partial = _beside(path)
+    partial = _beside(real(path))
     try:
         with _naming(path):
             yield partial
-            os.replace(partial, path)
+            os.replace(partial, real(path))
     finally:
         partial.unlink(missing_ok=True)
 
 
 def made_once(path: Path, make: Callable[[Path], object]) -> Path:
-    """A cached file. Of the processes that miss it at once, one calls `make` and the rest wait."""
-    if not path.exists():
+    """A cached file or folder, which `make` writes again if it was deleted or damaged.
+
+    Of the processes that miss it at once, one calls `make` and the rest wait.
+    """
+    record = path.with_name(f"{path.name}.sha256")
+
+    def is_intact(expected: bytes | None = None) -> bool:
+        try:
+            return (expected or record.read_bytes()) == _checksum(path)
+        except OSError:
+            return False
+
+    if not is_intact():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
-                with new_file(path) as partial:
-                    make(partial.absolute())
+        lock = path.with_suffix(".lock")
+        with lock.open("w") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            if not is_intact():
+                for leftover in path.parent.glob(f"{_PARTIAL}*-{lock.name}"):
+                    shutil.rmtree(leftover)
+                with draft_folder(lock) as draft, _naming(path):
+                    made = (draft / path.name).absolute()
+                    make(made)
+                    checksum = _checksum(made)
+                    if not is_intact(checksum):  # else only its record was lost
+                        if path.is_dir() or (made.is_dir() and path.exists()):
+                            path.rename(draft / "damaged")
+                        made.replace(path)
+                    record.write_bytes(checksum)
     return path
+
+
+def _checksum(path: Path) -> bytes:
+    """Of a file, or of the names and contents of a folder's files."""
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if not file.is_dir():
+            status = file.stat()
+            content = _sha256_as_of(file, status.st_ino, status.st_size, status.st_ctime_ns)
+            digest.update(bytes(file.relative_to(path)) + content.encode())
+    return digest.hexdigest().encode()
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _sha256_as_of(path: Path, *_status: int) -> str:
+    return sha256(path)
 
 
 @contextlib.contextmanager
@@ -144,6 +193,39 @@ def exclusively(lock: Path, busy: str) -> Iterator[None]:
         except BlockingIOError:
             raise CompilerOptError(busy, "wait for it to end, or give another --out") from None
         yield
+
+
+@contextlib.contextmanager
+def draft_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder to fill, on the file system where the folder `path` is or will be."""
+    draft = _beside(path / path.name if path.is_dir() else path)
+    try:
+        with _naming(path):
+            draft.mkdir()
+            yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def swap_in(draft: Path, path: Path) -> bool:
+    """Makes `draft` the folder `path`, and deletes the old one. False if `path` cannot move."""
+    if not path.exists():
+        draft.rename(path)
+        return True
+    with contextlib.suppress(FileNotFoundError):
+        if Path.cwd().is_relative_to(path):
+            return False
+    outside = _beside(path)
+    try:
+        draft.rename(outside)
+    except OSError:  # a mount point, or a read-only parent
+        return False
+    try:
+        shutil.copymode(path, outside)
+        _exchange(outside, path)
+    finally:
+        shutil.rmtree(outside, ignore_errors=True)
+    return True
 
 
 def require_replaceable(path: Path, marker: str) -> None:
@@ -187,9 +269,14 @@ def _exchange(first: Path, second: Path) -> None:
     aside.rename(first)
 
 
+def is_partial(name: str) -> bool:
+    """Whether this is the name of something that is half written."""
+    return bool(re.match(rf"{re.escape(_PARTIAL)}[0-9a-f]{{8}}-", name))
+
+
 def remove_partials(folder: Path) -> None:
     """Deletes what a killed process left half written."""
-    for leftover in folder.glob(f"{_PARTIAL}*"):
+    for leftover in [path for path in folder.glob(".*") if is_partial(path.name)]:
         if leftover.is_dir():
             shutil.rmtree(leftover)
         else:

@@ -65,6 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
     result = extract(
         arguments.database,
         arguments.out,
+        force=arguments.force,
         workers=options.workers(arguments),
         **extraction_options(arguments),
     )

@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         target=arguments.target,
         lto=arguments.lto,
         flags=arguments.flags,
+        force=arguments.force,
         workers=options.workers(arguments),
     )
     options.emit(arguments, result, _show)

@@ -27,7 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.export.plugin import plugin
 
-    result = plugin(arguments.policy, arguments.out, workers=options.workers(arguments))
+    result = plugin(
+        arguments.policy, arguments.out, force=arguments.force, workers=options.workers(arguments)
+    )
     options.emit(arguments, result, show)
     return 0
 

@@ -38,9 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.outputs import kinds, rule
     from compiler_opt.report.spreadsheet import module_sizes_csv
     from compiler_opt.rollout.trace import trace
 
+    outputs = (arguments.out, kinds.TRACE), (arguments.csv, kinds.SIZES_TABLE)
+    rule.require_replaceable(*outputs, force=arguments.force)
     with module_sizes_csv(arguments.csv) as on_size:
         result = trace(
             arguments.corpora,
@@ -51,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
             sample=arguments.sample,
             seed=arguments.seed,
             on_size=on_size,
+            force=arguments.force,
             workers=options.workers(arguments),
         )
     options.emit(arguments, result, _show)

@@ -31,7 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.features.vocab import vocab
 
-    result = vocab(arguments.traces, arguments.out, buckets=arguments.buckets)
+    result = vocab(
+        arguments.traces, arguments.out, buckets=arguments.buckets, force=arguments.force
+    )
     options.emit(arguments, result, _show)
     return 0
 

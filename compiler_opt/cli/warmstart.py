@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         vocab=arguments.vocab,
         features=arguments.features,
         seed=arguments.seed,
+        force=arguments.force,
     )
     options.emit(arguments, result, _show)
     return 0

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import ast
 import base64
-import fcntl
-import hashlib
 import html
 import http.client
 import re
@@ -60,25 +58,18 @@ def source_folder(archive: Archive) -> Path:
     """The unpacked archive, in the cache."""
     name = archive.file.removesuffix(".tar.gz")
     root = files.cache_folder().absolute() / "sources" / archive.sha256[:12] / name
-    if not root.is_dir():
-        root.parent.mkdir(parents=True, exist_ok=True)
-        with (root.parent / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not root.is_dir():
-                files.remove_partials(root.parent)
-                _unpack(_archive_file(archive), root)
-    return root
+    return files.made_once(root, lambda out: _unpack(_archive_file(archive), out))
 
 
 def _archive_file(archive: Archive) -> Path:
     path = files.cache_folder() / "archives" / archive.file
-    if path.is_file() and _sha256(path) == archive.sha256:
+    if path.is_file() and files.sha256(path) == archive.sha256:
         return path
     by_hand = f"check pip's index-url setting, or put {archive.file} in {path.parent}"
     index = _index(by_hand)
     with progress.stage(f"downloading {archive.file}"), files.new_file(path) as partial:
         _download(index, archive, partial, by_hand)
-        if (found := _sha256(partial)) != archive.sha256:
+        if (found := files.sha256(partial)) != archive.sha256:
             raise CompilerOptError(
                 f"{archive.file} from {index.url} is not the pinned archive\n"
                 f"Its SHA-256 is {found}, not {archive.sha256}.",
@@ -153,19 +144,14 @@ def _pip_settings() -> dict[str, str]:
     }
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _unpack(path: Path, root: Path) -> None:
     """Writes the archive's plain files; Debian 12's Python has no safe `extractall`."""
-    with files.new_folder(root, "*") as partial, tarfile.open(path, "r|gz") as archive:
+    with tarfile.open(path, "r|gz") as archive:
         for member in archive:
             name = Path(*Path(member.name).parts[1:])
             if ".." in name.parts:
                 raise CompilerOptError(f"{path} holds {member.name}, which is outside its folder")
             if member.isfile() and (content := archive.extractfile(member)):
-                (partial / name).parent.mkdir(parents=True, exist_ok=True)
-                with (partial / name).open("wb") as file:
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                with (root / name).open("wb") as file:
                     shutil.copyfileobj(content, file)

@@ -18,9 +18,10 @@ from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.description import DESCRIPTION, Description, write_description
 from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
 from compiler_opt.corpus.format import is_corpus, load_projects
-from compiler_opt.corpus.store import STAMPS, Store, open_store
+from compiler_opt.corpus.store import Store, open_store
 from compiler_opt.corpus.writer import Writer, Written
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain.compile import PLAIN, CompileError, compile_module
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.module import Module
@@ -67,6 +68,7 @@ def extract(
     projects: Mapping[str, str] | None = None,
     opt_level: str | None = None,
     flags: Sequence[str] = (),
+    force: bool = False,
     workers: Workers = Workers(),
 ) -> Extraction:
     """Writes the corpus of a compile_commands.json, of its build folder, or of a folder of IR.
@@ -76,6 +78,7 @@ def extract(
     command. Unless `workers` names a clang, the build's own is used if it can be. Units that do
     not compile are left out, and listed in the result.
     """
+    rule.require_replaceable((out, kinds.CORPUS), inputs=[database], force=force)
     corpus = Path(out).resolve()
     if is_corpus(database) and not Path(database, DESCRIPTION).exists():
         if include or exclude or projects or opt_level or flags:
@@ -83,9 +86,8 @@ def extract(
                 f"{os.fspath(database)} is a folder of IR, with no commands to select or change",
                 f"leave those options out, then edit {DESCRIPTION}",
             )
-        return _copy_bare(Path(database).resolve(), corpus, find_llvm(workers.clang))
+        return _copy_bare(Path(database).resolve(), corpus, find_llvm(workers.clang), force)
     path = find_database(database)
-    _require_apart(path.resolve(), corpus)
     with progress.stage(f"reading {path.name}"):
         planned = plan(
             path,
@@ -108,7 +110,8 @@ def extract(
         )
     if opt_level:
         notes.append(f"Every unit was given -{opt_level}. Build with it when you use the policy.")
-    result = _extract(planned, corpus, llvm, workers, strict=False)
+    with rule.forcing(force):
+        result = _extract(planned, corpus, llvm, workers, strict=False)
     return dataclasses.replace(result, notes=(*notes, *result.notes))
 
 
@@ -127,13 +130,13 @@ def _extract(planned: Plan, corpus: Path, llvm: Llvm, workers: Workers, strict: 
             raise CompilerOptError(
                 f"{name!r} cannot name a project", "use a plain name, with no slash or leading dot"
             )
-    files.require_replaceable(corpus, STAMPS)
+    rule.require_replaceable((corpus, kinds.CORPUS))
     with open_store(FrontEnd(llvm, workers.limits, planned.headers), corpus) as store:
         emitted, compiled, failed = _emit_all(store, planned.units, workers.count, strict)
         failed = [*planned.failed, *failed]
         if not emitted:
             raise _failure_of(failed, f"clang {llvm.major} could compile none of the units")
-        with files.new_folder(corpus, STAMPS) as folder:
+        with rule.new_folder(corpus, kinds.CORPUS) as folder:
             writer = Writer(store, folder, workers.count)
             writer.write([unit for unit in planned.units if unit in emitted], emitted)
             modules = [module for group in writer.projects.values() for module in group]
@@ -243,22 +246,13 @@ def _failure_of(failed: Sequence[Failure], headline: str) -> CompilerOptError:
     )
 
 
-def _require_apart(source: Path, corpus: Path) -> None:
-    if source.is_relative_to(corpus):
-        raise CompilerOptError(
-            f"{corpus} holds {source}, which would be lost", "give --out a folder of its own"
-        )
-
-
-def _copy_bare(source: Path, corpus: Path, llvm: Llvm) -> Extraction:
-    _require_apart(source, corpus)
+def _copy_bare(source: Path, corpus: Path, llvm: Llvm, force: bool) -> Extraction:
     if corpus.is_relative_to(source):
         raise CompilerOptError(
             f"{corpus} would become part of the folder of IR {source}", "give --out another place"
         )
     (project,) = load_projects([source], llvm)
-    with files.new_folder(corpus, STAMPS) as folder:
-        (folder / STAMPS).mkdir()
+    with rule.new_folder(corpus, kinds.CORPUS, force) as folder:
         for module in project.modules:
             (folder / module.name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(module.bitcode, folder / f"{module.name}.bc")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 from compiler_opt import files
 from compiler_opt.corpus.catalogue import public_projects
 from compiler_opt.corpus.extract import Extraction, Unit, extract_units
-from compiler_opt.corpus.format import DESCRIPTION
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 
@@ -22,6 +21,7 @@ def fetch(
     target: str | None = None,
     lto: Literal["thin", "full"] | None = None,
     flags: Sequence[str] = (),
+    force: bool = False,
     workers: Workers = Workers(),
 ) -> Extraction:
     """Writes the corpus of these projects and splits. `flags` follow each project's own."""
@@ -30,10 +30,11 @@ def fetch(
         raise CompilerOptError(f"there is no LTO mode {lto!r}", "give thin or full")
     # What can fail at once does so before any download.
     clang = str(find_llvm(workers.clang).clang)
-    files.require_replaceable(Path(out), DESCRIPTION)
+    rule.require_replaceable((out, kinds.CORPUS), force=force)
     units = []
     for project in projects:
         folder = project.folder
         for source, arguments in project.commands(target=target, lto=lto, flags=flags).items():
             units.append(Unit(folder, (clang, *arguments), project.name, source))
-    return extract_units(units, out, workers=workers)
+    with rule.forcing(force):
+        return extract_units(units, out, workers=workers)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -93,6 +92,12 @@ def _folder(path: Path) -> Path:
 
 def _bare_files(folder: Path) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
+        if DESCRIPTION in names:
+            raise CompilerOptError(
+                f"{folder} is not a corpus, but it holds the corpus {parent}\n"
+                "Read as a folder of IR, that would lose its flags and projects.",
+                f"give {parent} itself; several corpora can be given one after another",
+            )
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
             twin = name.endswith(".ll") and f"{name[:-3]}.bc" in names
@@ -137,12 +142,9 @@ def _with_summaries(modules: Sequence[Module], llvm: Llvm) -> list[Module]:
     """With copies in the cache that lld can compile. The corpus is left as it is."""
 
     def prepare(module: Module) -> Module:
-        with module.bitcode.open("rb") as file:
-            key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        key = files.sha256(module.bitcode)[:32]
         copy = files.cache_folder() / "thinlto" / f"llvm{llvm.major}-{key}.bc"
-        if not copy.exists():
-            with files.new_file(copy) as partial:
-                add_summary(llvm, module.bitcode, partial)
+        files.made_once(copy, lambda out: add_summary(llvm, module.bitcode, out))
         return dataclasses.replace(module, bitcode=copy)
 
     prepared: list[Module] = []

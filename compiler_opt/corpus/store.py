@@ -83,6 +83,8 @@ class Store:
 def open_store(front_end: FrontEnd, corpus: Path) -> Iterator[Store]:
     """The work folder stays only if the block is interrupted, or the disk fails it."""
     work = corpus.with_name(f".{corpus.name}.unfinished")
+    if corpus.is_dir() and (os.path.ismount(corpus) or not os.access(corpus.parent, os.W_OK)):
+        work = corpus / work.name
     with files.exclusively(work / "lock", f"another extraction is writing {corpus}"):
         try:
             yield Store(front_end, corpus, work)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy
@@ -42,16 +43,19 @@ class Plugin:
 
 
 def plugin(
-    policy: Policy | files.StrPath, out: files.StrPath, *, workers: Workers = Workers()
+    policy: Policy | files.StrPath,
+    out: files.StrPath,
+    *,
+    force: bool = False,
+    workers: Workers = Workers(),
 ) -> Plugin:
     """Writes the plugin `out`, and beside it a CMake module: policy.so gives policy.cmake."""
     path = Path(out).absolute()
     module = path.parent / f"{path.stem}.cmake"
     template = _MODULE.read_text()
-    _require_ours(path, b"\x7fELF")
-    _require_ours(module, template.partition("\n")[0].encode())
     if path == module or re.search(r'[",;$\\\n]', path.name):
         raise CompilerOptError(f"a build cannot load a plugin named {path.name}", "use policy.so")
+    rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
     model = blob.encode(policy if isinstance(policy, Policy) else load_policy(policy))
     llvm = find_llvm(workers.clang)
     text = template.replace("@LLVM_MAJOR@", str(llvm.major)).replace("@PLUGIN@", path.name)
@@ -78,13 +82,3 @@ def require_decided(command: Sequence[files.StrPath], cwd: Path, limits: process
         raise CompilerOptError(
             f"{os.fspath(command[0])} cannot use the plugin:\n{cause}", "compiler-opt doctor"
         )
-
-
-def _require_ours(path: Path, start: bytes) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(start)) not in (start, b""):
-                raise CompilerOptError(
-                    f"{path} is not from `compiler-opt plugin`, and would be lost",
-                    "give --out another name",
-                )

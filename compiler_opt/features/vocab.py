@@ -14,8 +14,9 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.histogram import Histogram
 from compiler_opt.features.quantiles import BUCKETS, is_constant, split_columns
 from compiler_opt.features.trace import TraceReader, Traces
-from compiler_opt.features.vocabulary import MAX_BUCKETS, require_vocabulary_folder, save_vocabulary
+from compiler_opt.features.vocabulary import MAX_BUCKETS, save_vocabulary
 from compiler_opt.files import StrPath
+from compiler_opt.outputs import kinds, rule
 
 _BATCH = 1 << 13  # decisions; counting module by module would be mostly overhead
 
@@ -28,11 +29,13 @@ class VocabResult:
     constant: tuple[str, ...]  # those that never varied, which a policy will declare unused
 
 
-def vocab(traces: Traces, out: StrPath, *, buckets: int = BUCKETS) -> VocabResult:
+def vocab(
+    traces: Traces, out: StrPath, *, buckets: int = BUCKETS, force: bool = False
+) -> VocabResult:
     """Writes the quantiles of every input feature, in memory that does not grow with the trace."""
     if not 2 <= buckets <= MAX_BUCKETS:
         raise CompilerOptError(f"buckets is {buckets}", f"give a number from 2 to {MAX_BUCKETS}")
-    require_vocabulary_folder(Path(out))
+    rule.require_replaceable((out, kinds.VOCABULARY), inputs=[traces], force=force)
     reader = TraceReader(traces)
     histograms = {feature.name: Histogram() for feature in reader.features}
     decisions = 0
@@ -43,7 +46,7 @@ def vocab(traces: Traces, out: StrPath, *, buckets: int = BUCKETS) -> VocabResul
             decisions += len(values)
             stage.advance(len(values))
     vocabulary = {name: histogram.quantiles(buckets) for name, histogram in histograms.items()}
-    save_vocabulary(vocabulary, out)
+    save_vocabulary(vocabulary, out, force=force)
     constant = tuple(name for name, quantiles in vocabulary.items() if is_constant(quantiles))
     return VocabResult(Path(out), decisions, tuple(vocabulary), constant)
 

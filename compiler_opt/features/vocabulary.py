@@ -14,6 +14,7 @@ from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import Vocabulary
 from compiler_opt.features.spec import NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS, Feature
+from compiler_opt.outputs import kinds, rule
 
 FORMAT_VERSION = 1
 DEFAULT_FOLDER = Path(__file__).with_name("default_vocab")
@@ -23,25 +24,13 @@ _DESCRIPTION = "vocabulary.json"
 _GREATEST = float(np.finfo(np.float32).max)
 
 
-def save_vocabulary(vocabulary: Vocabulary, folder: files.StrPath) -> None:
-    """Replaces the folder. Labels and the reward are never written."""
-    require_vocabulary_folder(Path(folder))
-    with files.new_folder(Path(folder), "*") as partial:
+def save_vocabulary(vocabulary: Vocabulary, folder: files.StrPath, *, force: bool = False) -> None:
+    """Replaces the vocabulary in the folder. Labels and the reward are never written."""
+    with rule.new_folder(folder, kinds.VOCABULARY, force) as partial:
         files.write_json(partial / _DESCRIPTION, {"format_version": FORMAT_VERSION})
         for name in vocabulary.keys() - NOT_INPUTS.keys():
             lines = (np.format_float_positional(x, trim="-") + "\n" for x in vocabulary[name])
             (partial / f"{name}{_SUFFIX}").write_text("".join(lines))
-
-
-def require_vocabulary_folder(folder: Path) -> None:
-    """Refuses to replace a folder that holds anything but a vocabulary."""
-    files.require_replaceable(folder, "*")
-    for entry in sorted(folder.glob("*")):
-        if entry.is_dir() or (entry.suffix != _SUFFIX and entry.name != _DESCRIPTION):
-            raise CompilerOptError(
-                f"{folder} holds {entry.name}, which is no part of a vocabulary and would be lost",
-                "give a new or empty folder",
-            )
 
 
 def load_vocabulary(folder: files.StrPath, features: Sequence[Feature]) -> Vocabulary:

@@ -21,6 +21,7 @@ from compiler_opt.features.vocabulary import DEFAULT_FOLDER, covered_by, load_vo
 from compiler_opt.learn.fitting.batches import over_batches
 from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.settings import CloningSettings, NetworkSettings
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.network import dense_stack, with_weights
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.scaling import Floats
@@ -54,10 +55,11 @@ def warmstart(
     vocab: files.StrPath | None = None,
     features: FeatureSet | None = None,
     seed: int = 0,
+    force: bool = False,
 ) -> WarmstartResult:
     """Clones the decisions of a trace. By default: all its features, and the shipped vocabulary."""
     out = Path(out)
-    files.require_replaceable(out, DESCRIPTION)
+    rule.require_replaceable((out, kinds.POLICY), inputs=[traces, vocab], force=force)
     reader = TraceReader(traces)
     folder = DEFAULT_FOLDER if vocab is None else Path(vocab)
     spec = covered_by(folder, _choose_features(reader, features))
@@ -80,10 +82,10 @@ def warmstart(
         if (out / DESCRIPTION).exists():
             error.message += f"\nThe policy that was already in {out} is kept."
         elif error.last_good:
-            save_policy(error.last_good, out)
+            save_policy(error.last_good, out, force=force)
             error.message += f"\nThe last good policy is in {out}."
         raise
-    save_policy(policy, out)
+    save_policy(policy, out, force=force)
     agreement = float(np.mean((policy.forward(inputs) > 0) == labels))
     names = tuple(feature.name for feature in spec)
     return WarmstartResult(out, len(labels), agreement, names, tuple(sorted(policy.unused)))

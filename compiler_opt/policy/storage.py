@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, Source
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.census import FACTS, Census
 from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, Layer, Override, Policy
 
@@ -74,6 +76,11 @@ def policy_folder(name: files.StrPath) -> Path:
     return path
 
 
+def stored_at(policy: object) -> Path | None:
+    """The folder that a policy argument names, or None if it is no name."""
+    return policy_folder(policy) if isinstance(policy, str | os.PathLike) else None
+
+
 def is_policy(name: files.StrPath) -> bool:
     return (policy_folder(name) / DESCRIPTION).is_file()
 
@@ -96,9 +103,9 @@ def load_policy(name: files.StrPath) -> Policy:
         raise CompilerOptError(f"the policy in {folder} is damaged: {cause}", _RESTORE) from None
 
 
-def save_policy(policy: Policy, folder: files.StrPath) -> None:
+def save_policy(policy: Policy, folder: files.StrPath, *, force: bool = False) -> None:
     description, arrays = to_data(policy)
-    with files.new_folder(Path(folder), DESCRIPTION) as partial:
+    with rule.new_folder(folder, kinds.POLICY, force) as partial:
         files.write_json(partial / DESCRIPTION, description)
         np.savez_compressed(partial / _ARRAYS, **arrays)
 

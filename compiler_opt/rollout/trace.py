@@ -17,6 +17,7 @@ from compiler_opt.features.drift import Drift, drift
 from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import Feature, FeatureSet, feature_set
 from compiler_opt.files import StrPath
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, load_any_policy
 from compiler_opt.rollout.failures import Failures
@@ -54,6 +55,7 @@ def trace(
     sample: float = 1.0,
     seed: int = 0,
     on_size: SizeListener | None = None,
+    force: bool = False,
     workers: Workers = Workers(),
 ) -> TraceResult:
     """Compiles each module, and writes its features and decisions to `out` as they arrive.
@@ -61,6 +63,7 @@ def trace(
     `match`, a regular expression for the start of a module's name, and then `sample`, a fraction,
     choose the modules.
     """
+    rule.require_replaceable((out, kinds.TRACE), inputs=[corpora, policy], force=force)
     spec = feature_set(features)
     settings = FeatureSettings()
     if features == "llvm" and (settings.plugin or settings.optional):

@@ -28,11 +28,7 @@ _MEND_SOURCE = "mend the file that Plugin.sources names; docs/features.md has an
 
 def training_plugin(llvm: Llvm) -> Path:
     """The plugin that reads its policy at run time."""
-    return _training_plugin(llvm, _users_objects(llvm))
-
-
-@functools.cache
-def _training_plugin(llvm: Llvm, extras: tuple[Path, ...]) -> Path:
+    extras = _users_objects(llvm)
     tag = f"-{hashlib.sha256(repr(extras).encode()).hexdigest()[:16]}" if extras else ""
     return _cached(llvm, f"training{tag}.so", lambda out: _link(llvm, "runtime.cpp", b"", out))
 
@@ -79,7 +75,6 @@ def _users_objects(llvm: Llvm) -> tuple[Path, ...]:
     return tuple(_users_object(llvm, s, files.read_text(s, _MEND_SOURCE)) for s in sources)
 
 
-@functools.cache
 def _users_object(llvm: Llvm, source: Path, text: str) -> Path:
     def compile_source(out: Path) -> None:
         flags = ["-I", SOURCES, "-include", "site.h", f"-ffile-prefix-map={source.parent}=."]
@@ -103,8 +98,12 @@ def _build(llvm: Llvm, arguments: Sequence[files.StrPath], cwd: Path) -> None:
 
 
 def _cached(llvm: Llvm, name: str, make: Callable[[Path], None]) -> Path:
+    return files.made_once(files.cache_folder() / "plugin" / _build_name(llvm) / name, make)
+
+
+@functools.cache
+def _build_name(llvm: Llvm) -> str:
     digest = hashlib.sha256(repr((llvm.version, compiler_command(llvm))).encode())
     for source in sorted(SOURCES.iterdir()):
         digest.update(source.read_bytes())
-    path = files.cache_folder() / "plugin" / f"llvm{llvm.major}-{digest.hexdigest()[:16]}" / name
-    return files.made_once(path, make)
+    return f"llvm{llvm.major}-{digest.hexdigest()[:16]}"

@@ -163,7 +163,7 @@ def test_a_failed_download_leaves_nothing(index, cli, tmp_path, monkeypatch, cha
     outcome = cli("fetch", "calc", "--out", tmp_path / "c")
     assert outcome.status == 1 and cause in outcome.err and FILE in outcome.err
     assert not (tmp_path / "c").exists()
-    assert {p.name for p in (tmp_path / "cache").rglob("*") if p.is_file()} == {"lock"}
+    assert {p.name for p in (tmp_path / "cache").rglob("*") if p.is_file()} == {"calc-1.lock"}
 
 
 @pytest.mark.parametrize(("placed", "requests"), [(ARCHIVE, 0), (ARCHIVE[:99], 2)], ids=("", "cut"))

@@ -104,7 +104,7 @@ def test_a_faulty_file_is_named(tmp_path, text, message):
 def test_any_float_comes_back_and_labels_are_never_written(tmp_path):
     values = np.random.default_rng(0).integers(1 << 32, size=2000, dtype=np.uint32).view(np.float32)
     values = np.sort(values[np.isfinite(values)])
-    (tmp_path / "inlining_default.buckets").write_text("0\n1\n")
+    save_vocabulary({"stale": values}, tmp_path)
     save_vocabulary({"heat": values, "reward": values, "inlining_decision": values}, tmp_path)
     assert [path.name for path in tmp_path.glob("*.buckets")] == ["heat.buckets"]
     np.testing.assert_array_equal(load_vocabulary(tmp_path, HEAT)["heat"], values)
@@ -114,7 +114,7 @@ def test_a_folder_with_other_files_is_not_replaced(cli, tmp_path):
     (tmp_path / "heat.buckets").write_text(CLEAN)
     (tmp_path / "notes.txt").write_text("mine")
     outcome = cli("vocab", FIXTURES / "trace-v1.tfrecord", "--out", tmp_path)
-    assert (outcome.status, "notes.txt" in outcome.err) == (1, True)
+    assert (outcome.status, "heat.buckets" in outcome.err) == (1, True)
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from compiler_opt import files
 from compiler_opt.corpus.format import Project
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy import storage
 from compiler_opt.policy.policy import Policy
 
@@ -22,17 +24,27 @@ _CONTENTS = ("corpus", "validate", "from", "policy", "vocab")  # recorded as dig
 
 
 @contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Holds the folder against other processes."""
-    files.require_replaceable(folder, _LOCK)
+def claimed(
+    folder: Path, inputs: Iterable[object] = (), force: bool = False, whole_run: bool = False
+) -> Iterator[None]:
+    """Holds the folder against other processes, unless a run there would cost the user a file.
+
+    `force` holds for every stage in the block. `whole_run` adds what only `run` writes.
+    """
     is_new = not folder.exists()
-    with files.exclusively(folder / _LOCK, f"another run is using {folder}"):
+    is_run = (folder / _LOCK).exists() or kinds.RUN_RECORD.describes(folder / _INPUTS)
+    with rule.forcing(force):
+        products = kinds.WHOLE_RUN if whole_run else kinds.TRAINING_RUN
+        rule.require_run_folder(folder, is_run, products, inputs)
+    before = set() if is_new else set(os.listdir(folder))
+    busy = f"another run is using {folder}"
+    with files.exclusively(folder / _LOCK, busy), rule.forcing(force):
         for place in (folder, *folder.glob("state*")):
             files.remove_partials(place)
         try:
             yield
         finally:
-            if [path.name for path in folder.iterdir()] == [_LOCK]:  # it never got started
+            if set(os.listdir(folder)) - before == {_LOCK} and not is_run:  # it never got started
                 (folder / _LOCK).unlink()
                 if is_new:
                     folder.rmdir()

@@ -1,0 +1,1 @@
+"""What a command may replace: `rule` decides, and `kinds` says how our own files are known."""
