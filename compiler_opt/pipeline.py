@@ -29,7 +29,7 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
-from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy
+from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy, stored_at
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES
@@ -71,6 +71,7 @@ def run(
     objective: ObjectiveName = "linked",
     seed: int = 0,
     extraction: Mapping[str, Any] | None = None,
+    force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
     gin_bindings: Sequence[str] = (),
@@ -84,7 +85,8 @@ def run(
         algorithm, features, compiles, minutes, start, paths(validate), None, icf, objective, seed
     )
     out = Path(out)
-    with hyperparameters.configured(gin_files, gin_bindings), folder.claimed(out):
+    claimed = folder.claimed(out, [source, stored_at(start), validate], force, whole_run=True)
+    with hyperparameters.configured(gin_files, gin_bindings), claimed:
         corpus = Path(source)
         if not is_corpus(corpus):
             corpus = out / "corpus"
@@ -103,14 +105,15 @@ def demo(
     out: StrPath = "out/demo",
     *,
     compiles: int = DEMO_COMPILES,
+    force: bool = False,
     workers: Workers = Workers(),
     **options: Any,
 ) -> RunResult:
     """`run` on fastText, which it downloads. `options` are those of `run`."""
     corpus = Path(out, "corpus")
-    with folder.claimed(Path(out)):
+    with folder.claimed(Path(out), force=force, whole_run=True):
         fetch(_DEMO_PROJECT, corpus, workers=workers)
-    return run(corpus, out, compiles=compiles, workers=workers, **options)
+    return run(corpus, out, compiles=compiles, force=force, workers=workers, **options)
 
 
 def _run_stages(

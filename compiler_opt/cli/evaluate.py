@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from compiler_opt.cli import options
-from compiler_opt.errors import CompilerOptError
 
 if TYPE_CHECKING:
     from compiler_opt.rollout.savings import Evaluation
@@ -47,12 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.outputs import kinds, rule
     from compiler_opt.report.spreadsheet import write_csv
     from compiler_opt.report.tables import show_evaluations
     from compiler_opt.rollout.evaluate import evaluate
 
-    if arguments.csv and arguments.csv.is_dir():
-        raise CompilerOptError(f"{arguments.csv} is a folder", "give --csv the name of a file")
+    rule.require_replaceable((arguments.csv, kinds.SAVINGS_TABLE), force=arguments.force)
     comparison = evaluate(
         arguments.corpora, arguments.policy, icf=arguments.icf, workers=options.workers(arguments)
     )

@@ -61,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         max_loss=arguments.max_loss,
         icf=arguments.icf,
         seed=arguments.seed,
+        force=arguments.force,
         workers=options.workers(arguments),
     )
     options.emit(arguments, result, _show)

@@ -37,7 +37,16 @@ def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int = DEFAUL
 
 
 def budget_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("compiles", "minutes", "objective", "icf", "seed", "gin_files", "gin_bindings")
+    names = (
+        "compiles",
+        "minutes",
+        "objective",
+        "icf",
+        "seed",
+        "force",
+        "gin_files",
+        "gin_bindings",
+    )
     return {"workers": options.workers(arguments), **{n: getattr(arguments, n) for n in names}}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compiler_opt import files, hyperparameters, progress
+from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import split_columns
@@ -21,10 +21,11 @@ from compiler_opt.learn.run import selection
 from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.learn.settings import ShrinkingSettings
 from compiler_opt.learn.train import paths, require_choice
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
-from compiler_opt.policy.storage import DESCRIPTION, load_policy, save_policy
+from compiler_opt.policy.storage import load_policy, save_policy, stored_at
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, decisions_of
 from compiler_opt.rollout.builder import Builder
@@ -87,6 +88,7 @@ def shrink(
     max_loss: float | None = None,
     icf: Icf = "all",
     seed: int = 0,
+    force: bool = False,
     workers: Workers = Workers(),
 ) -> ShrinkResult:
     """Writes a network of at most `max_macs`, or else the smallest found within `max_loss`.
@@ -98,7 +100,7 @@ def shrink(
     original = policy if isinstance(policy, Policy) else load_policy(policy)
     _require_feasible(original, max_macs, max_loss)
     tolerated = math.inf if max_macs else DEFAULT_MAX_LOSS if max_loss is None else max_loss
-    files.require_replaceable(Path(out), DESCRIPTION)
+    rule.require_replaceable((out, kinds.POLICY), inputs=[stored_at(policy), corpora], force=force)
     random = np.random.default_rng(seed)
 
     with open_pool(workers) as pool, progress.stage("shrinking") as stage:
@@ -123,7 +125,7 @@ def shrink(
         if max_macs and best[1].macs > max_macs:
             raise CompilerOptError(f"the network stays at {best[1].macs} MACs", "raise --max-macs")
         small = _finished(best[0], first, cost)
-        save_policy(small, out)
+        save_policy(small, out, force=force)
         compile_time = search.time(small, workers) if pool.llvm.has_headers else None
     dropped = tuple(sorted(small.unused - original.unused))
     modules = sum(len(build.compiled) for build in search.baseline)

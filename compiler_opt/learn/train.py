@@ -23,7 +23,7 @@ from compiler_opt.learn.run.result import TrainResult
 from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.learn.run.start import choose_features
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import load_policy
+from compiler_opt.policy.storage import load_policy, stored_at
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
@@ -72,6 +72,7 @@ def train(
     icf: Icf = "all",
     objective: ObjectiveName = "linked",
     seed: int = 0,
+    force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
     gin_bindings: Sequence[str] = (),
@@ -86,7 +87,7 @@ def train(
     )
     with (
         hyperparameters.configured(gin_files, gin_bindings),
-        folder.claimed(Path(out)),
+        folder.claimed(Path(out), [corpora, stored_at(start), validate, vocab], force),
         training(paths(corpora), Path(out), request, workers) as loop,
     ):
         return loop.run()

@@ -29,7 +29,7 @@ from compiler_opt.learn.train import (
     versions,
 )
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import load_policy, save_policy
+from compiler_opt.policy.storage import load_policy, save_policy, stored_at
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
 from compiler_opt.rollout.build import Build, logs_of
@@ -51,6 +51,7 @@ def tune(
     icf: Icf = "all",
     objective: ObjectiveName = "linked",
     seed: int = 0,
+    force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
     gin_bindings: Sequence[str] = (),
@@ -86,7 +87,7 @@ def tune(
             "corpus": folder.digest_projects(projects),
             "policy": folder.digest_policy(start),
         }
-        with folder.claimed(out):
+        with folder.claimed(out, [corpora, stored_at(policy)], force):
             folder.require_same_inputs(out, inputs)
             builder = Builder(pool, modules, OBJECTIVES[objective], Budget(compiles), icf)
             stored = out / "state" / "baseline.npz"

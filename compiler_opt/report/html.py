@@ -14,6 +14,7 @@ import markupsafe
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.run.result import FILE, TrainResult, load_result
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.importance import Importance, rank_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
@@ -30,7 +31,11 @@ _PRODUCTS = ("policy", "policy.so", "policy.cmake", "export", "policy-llvm")
 
 
 def report(
-    run: files.StrPath, *, out: files.StrPath | None = None, workers: Workers = Workers()
+    run: files.StrPath,
+    *,
+    out: files.StrPath | None = None,
+    force: bool = False,
+    workers: Workers = Workers(),
 ) -> Path:
     """Writes the report of a finished or running `train` or `run`; by default RUN/report.html."""
     run = Path(run)
@@ -38,6 +43,7 @@ def report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise CompilerOptError(f"{path} is not an HTML file's name", "end --out with .html")
     result = load_result(run)
+    rule.require_replaceable((path, kinds.REPORT), force=force)
     try:
         page = _environment().get_template("report.html.jinja").render(_facts(run, result, workers))
     except (TypeError, ValueError, OverflowError, jinja2.UndefinedError) as error:
