@@ -36,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def show(export: Export) -> None:
+    from compiler_opt.export.deployment.cmake import MODEL_NAME
     from compiler_opt.report.text import printable
 
     check.show(export.check)
@@ -45,6 +46,10 @@ def show(export: Export) -> None:
         *(f"  {shlex.quote(flag)}" for flag in export.cmake_flags),
         "then compile with that clang and",
         "  -Oz -mllvm -enable-ml-inliner=release",
+        "Or, without TensorFlow, in an LLVM that has EmitC models:",
+        *(f"  {shlex.quote(flag)}" for flag in export.cmake_flags_emitc),
+        "then compile with that clang and",
+        f"  -Oz -mllvm -enable-ml-inliner=release -mllvm -mlgo-model={MODEL_NAME}",
         "Development mode, in a clang built with TFLite:",
         "  -Oz -mllvm -enable-ml-inliner=development -mllvm "
         + shlex.quote(f"-ml-inliner-model-under-training={export.path}"),

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from compiler_opt import progress
-from compiler_opt.export.checks.compiles import Corpora, open_compiles
+from compiler_opt.export.checks.compiles import Compiles, Corpora, open_compiles
+from compiler_opt.export.checks.emitc import EmitCModel
 from compiler_opt.export.checks.findings import CheckError, CheckResult, Finding
-from compiler_opt.export.deployment import layout
+from compiler_opt.export.deployment import cmake, layout
+from compiler_opt.export.deployment.emitc import write_emitc
 from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import SAVED_MODEL
 from compiler_opt.policy.policy import Policy
 from compiler_opt.toolchain.workers import Workers
 
 __all__ = ["CheckError", "CheckResult", "Finding", "check"]
+
+_VERSION_1 = (
+    f"This export has format 1: it has no EmitC model, and LLVM's build needs "
+    f"{cmake.NO_EVICTION_MODEL} beside its {layout.CMAKE_FLAGS}. "
+    f"Export its {layout.SOURCE_POLICY} again to get both."
+)
 
 
 def check(
@@ -24,8 +32,9 @@ def check(
     """
     subject = layout.find_subject(path)
     with open_compiles(corpus, workers) as compiles, progress.stage("checking the model"):
-        # TensorFlow loads while the compiles compiles.
-        from compiler_opt.export.checks import suite as verify
+        emitc, description = _emitc_model(compiles, subject), subject.description
+        # TensorFlow loads while clang compiles.
+        from compiler_opt.export.checks.suite import verify
         from compiler_opt.export.deployment import aot, saved_model
 
         file, stored = subject.file, None
@@ -34,7 +43,19 @@ def check(
             file = compiles.scratch / "model" / SAVED_MODEL
             saved_model.write_saved_model(subject.policy, file.parent)
             saved_model.write_tflite(file.parent)
-        elif subject.aot_triple == aot.TRIPLE:
+        elif description and description.aot_triple == aot.TRIPLE:
             stored = file.with_name(layout.AOT)
+        notes = [_VERSION_1] if description and description.format_version == 1 else []
         fresh = compiles.scratch / layout.AOT
-        return verify.verify(compiles, subject.label, file, subject.policy, fresh, stored)
+        return verify(compiles, subject.label, file, subject.policy, fresh, stored, emitc, notes)
+
+
+def _emitc_model(compiles: Compiles, subject: layout.Subject) -> EmitCModel | None:
+    """A policy's is written now, and an export's is taken as it stands. Nothing else has one."""
+    if subject.file is None:
+        assert subject.policy is not None
+        write_emitc(subject.policy, compiles.scratch / layout.EMITC)
+        return EmitCModel(compiles, compiles.scratch / layout.EMITC)
+    if subject.description and subject.description.format_version > 1:
+        return EmitCModel(compiles, subject.file.parent / layout.EMITC)
+    return None

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.export.checks.compiles import Corpora, open_compiles
+from compiler_opt.export.checks.emitc import EmitCModel
 from compiler_opt.export.checks.findings import CheckResult
-from compiler_opt.export.deployment import layout, native
+from compiler_opt.export.deployment import cmake, layout, native
+from compiler_opt.export.deployment.emitc import write_emitc
 from compiler_opt.features.spec import Source
 from compiler_opt.policy.foreign import SAVED_MODEL, TFLITE, model_file
 from compiler_opt.policy.policy import Policy
@@ -29,6 +34,8 @@ class Export:
     cmake_flags_prebuilt: tuple[str, ...]  # or to take the AOT header and object as they are
     follows_heuristic: bool  # the policy does, but the export cannot
     check: CheckResult
+    emitc: Path | None = None  # the model as plain C++
+    cmake_flags_emitc: tuple[str, ...] = ()  # for an LLVM that has LLVM_MLGO_MODELS
 
 
 def export(
@@ -49,23 +56,26 @@ def export(
     _require_exportable(policy, label)
     files.require_replaceable(Path(out), layout.DESCRIPTION)
     with open_compiles(corpus, workers) as compiles, progress.stage("exporting the policy"):
-        # TensorFlow loads while the compiles compiles.
-        from compiler_opt.export.checks import suite as verify
+        draft, final = compiles.scratch / "model", Path(out).resolve()
+        write_emitc(policy, draft / layout.EMITC)
+        emitc = EmitCModel(compiles, draft / layout.EMITC)
+        # TensorFlow loads while clang compiles.
+        from compiler_opt.export.checks.suite import verify
         from compiler_opt.export.deployment import aot, saved_model
 
-        draft = compiles.scratch / "model"
         saved_model.write_saved_model(policy, draft)
         saved_model.write_tflite(draft)
-        checked = verify.verify(compiles, label, draft / SAVED_MODEL, policy, draft / layout.AOT)
-        result = _describe(Path(out).resolve(), policy, checked)
+        file, notes = draft / SAVED_MODEL, cmake.path_notes(final)
+        checked = verify(compiles, label, file, policy, draft / layout.AOT, None, emitc, notes)
+        result = _describe(final, policy, checked)
         save_policy(policy, draft / layout.SOURCE_POLICY)
-        (draft / layout.CMAKE_FLAGS).write_text(shlex.join(result.cmake_flags) + "\n")
-        description = {
-            "format_version": layout.FORMAT_VERSION,
-            "aot_triple": aot.TRIPLE,
-            "checked_with": checked.clang,
-        }
-        files.write_json(draft / layout.DESCRIPTION, description)
+        for name, flags in (
+            (layout.CMAKE_FLAGS, result.cmake_flags),
+            (layout.CMAKE_FLAGS_EMITC, result.cmake_flags_emitc),
+        ):
+            (draft / name).write_bytes(os.fsencode(shlex.join(flags) + "\n"))
+        description = layout.Description(layout.FORMAT_VERSION, aot.TRIPLE, checked.clang)
+        files.write_json(draft / layout.DESCRIPTION, msgspec.to_builtins(description))
         with files.new_folder(Path(out), layout.DESCRIPTION) as partial:
             _copy(draft, partial)
     return result
@@ -81,21 +91,17 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _describe(out: Path, policy: Policy, checked: CheckResult) -> Export:
-    header, aot_object = out / layout.AOT / native.HEADER, out / layout.AOT / native.OBJECT
-    runtime = f"-DTENSORFLOW_AOT_PATH={native.tensorflow_folder()}"
     return Export(
         path=out,
-        aot_header=header,
-        aot_object=aot_object,
+        aot_header=out / layout.AOT / native.HEADER,
+        aot_object=out / layout.AOT / native.OBJECT,
         tflite=out / TFLITE,
-        cmake_flags=(runtime, f"-DLLVM_INLINER_MODEL_PATH={out}"),
-        cmake_flags_prebuilt=(
-            runtime,
-            f"-DLLVM_OVERRIDE_MODEL_HEADER_INLINERSIZEMODEL={header}",
-            f"-DLLVM_OVERRIDE_MODEL_OBJECT_INLINERSIZEMODEL={aot_object}",
-        ),
+        cmake_flags=cmake.saved_model_flags(out),
+        cmake_flags_prebuilt=cmake.prebuilt_flags(out),
         follows_heuristic=policy.follows_heuristic,
         check=checked,
+        emitc=out / layout.EMITC,
+        cmake_flags_emitc=cmake.emitc_flags(out),
     )
 
 

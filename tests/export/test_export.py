@@ -12,7 +12,10 @@ import numpy as np
 import pytest
 
 from compiler_opt.export.check import CheckError, check
+from compiler_opt.export.deployment.aot import compile_aot
+from compiler_opt.export.deployment.emitc import write_emitc
 from compiler_opt.export.deployment.layout import find_subject
+from compiler_opt.export.deployment.native import SOURCES, emitc_replayer, replay
 from compiler_opt.export.deployment.saved_model import write_saved_model
 from compiler_opt.export.export import export
 from compiler_opt.features.spec import LLVM_FEATURES, Feature
@@ -31,6 +34,18 @@ def exported(tmp_path_factory, random_policy, corpus):
     return export(random_policy(), out, corpus=corpus, workers=Workers(clang="clang-22"))
 
 
+def stored_export(version, tmp_path):
+    """A copy of a fixture, with the AOT files that are left out of it for being machine code."""
+    folder = shutil.copytree(FIXTURES / f"export-{version}", tmp_path / "stored")
+    compile_aot(folder, folder / "aot")
+    return folder
+
+
+@pytest.fixture
+def version_2(tmp_path):
+    return stored_export(2, tmp_path)
+
+
 def finding(result, topic):
     return next(f for f in result.findings if f.topic == topic)
 
@@ -38,8 +53,9 @@ def finding(result, topic):
 def test_every_check_ran_and_passed(exported, random_policy):
     assert [f.status for f in exported.check.findings] == ["passed"] * 5
     assert (
-        "NumPy, TensorFlow, TFLite, AOT, the plugin" in finding(exported.check, "agreement").detail
+        "TensorFlow, TFLite, AOT, EmitC, the plugin" in finding(exported.check, "agreement").detail
     )
+    assert "EmitC model has a buffer for each" in finding(exported.check, "pruning").detail
     assert "for 6 modules" in finding(exported.check, "release mode").detail
     assert random_policy().unused, "so that unused features are seen to survive"
     header = exported.aot_header.read_text()
@@ -54,6 +70,30 @@ def test_the_cmake_flags_name_what_llvms_build_needs(exported):
     assert Path(values["-DLLVM_INLINER_MODEL_PATH"], "saved_model.pb").is_file()
     for kind in ("HEADER", "OBJECT"):
         assert Path(values[f"-DLLVM_OVERRIDE_MODEL_{kind}_INLINERSIZEMODEL"]).is_file()
+    for group in (flags, exported.cmake_flags_prebuilt):
+        assert "-DLLVM_RAEVICT_MODEL_PATH=none" in group
+    emitc = shlex.split((exported.path / "cmake_flags_emitc.txt").read_text())
+    assert emitc == [f"-DLLVM_MLGO_MODELS=compiler-opt,{exported.emitc},inliner"]
+    assert exported.emitc.suffix == ".inc" and exported.emitc.is_file()
+
+
+def test_gcc_compiles_the_emitc_model_without_a_warning(exported):
+    command = ["g++", "-std=c++17", "-Wall", "-Wextra", "-pedantic", "-Werror", "-fsyntax-only"]
+    subprocess.run([*command, "-I", exported.emitc.parent, SOURCES / "emitc_model.cpp"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"callee_users"', '"other"', "pruning: .* lacks these inputs.*\n +callee_users: "),
+        ("class Model", "class Other", "pruning: cannot compile .*InlinerSizeModel.inc"),
+    ],
+)
+def test_a_damaged_emitc_model_is_found(version_2, old, new, message):
+    source = version_2 / "emitc/InlinerSizeModel.inc"
+    source.write_text(source.read_text().replace(old, new))
+    with pytest.raises(CheckError, match=message):
+        check(version_2)
 
 
 def test_the_command_that_llvms_build_runs_keeps_every_feature(exported, tmp_path):
@@ -118,7 +158,8 @@ def test_weights_that_are_not_the_models_fail_both_comparisons(exported, tmp_pat
     with pytest.raises(CheckError) as raised:
         check(tmp_path / "copy")
     detail = finding(raised.value.result, "agreement").detail
-    assert all(f"{form} differs from NumPy" in detail for form in ("TensorFlow", "TFLite", "AOT"))
+    for form in ("TensorFlow", "TFLite", "AOT", "EmitC"):
+        assert f"{form} differs from NumPy" in detail
     assert "the plugin differs" not in detail
     assert "gives other objects" in finding(raised.value.result, "release mode").detail
 
@@ -138,12 +179,14 @@ def test_a_failed_export_leaves_everything_as_it_was(exported, random_policy, cl
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
-def test_following_the_heuristic_is_said_to_be_lost(random_policy, cli, tmp_path):
+def test_what_release_mode_cannot_take_is_said(random_policy, cli, tmp_path):
     save_policy(dataclasses.replace(random_policy(), follows_heuristic=True), tmp_path / "policy")
-    outcome = cli("export", tmp_path / "policy", "--out", tmp_path / "out")
+    outcome = cli("export", tmp_path / "policy", "--out", tmp_path / "a,b")
     assert outcome.status == 0, outcome.err
+    assert "LLVM's build splits LLVM_MLGO_MODELS at the ','" in outcome.out
+    assert "-DLLVM_RAEVICT_MODEL_PATH=none" in outcome.out and "-mlgo-model=" in outcome.out
     assert "release mode cannot fall back to the heuristic" in outcome.out
-    assert f"-DLLVM_INLINER_MODEL_PATH={tmp_path / 'out'}" in outcome.out
+    assert f"-DLLVM_INLINER_MODEL_PATH={tmp_path / 'a,b'}" in outcome.out
     assert all(line.endswith("...") for line in outcome.err.splitlines()), "only progress"
 
 
@@ -169,7 +212,7 @@ def test_a_folder_of_other_files_is_not_replaced(random_policy, cli, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_model_decides_as_numpy_for_any_kind_of_feature(seed, tmp_path):
+def test_the_model_decides_as_numpy_for_any_kind_of_feature(seed, llvm, tmp_path):
     random = np.random.default_rng(seed)
     features = [
         Feature("count"),
@@ -189,6 +232,13 @@ def test_the_model_decides_as_numpy_for_any_kind_of_feature(seed, tmp_path):
         feed["idle"][:] = [np.inf, np.nan]
         assert abs(score) < 1e-4 or model.run(feed)["inlining_decision"] == (score > 0)
 
+    write_emitc(policy, tmp_path / "InlinerSizeModel.inc")
+    replayer = emitc_replayer(llvm, tmp_path / "InlinerSizeModel.inc", tmp_path)
+    parts = [*np.split(rows, [1, 7], axis=1), np.tile([np.inf, np.nan], (100, 1))]
+    feed = {f.name: part.astype(f.dtype) for f, part in zip(features, parts, strict=True)}
+    scores = policy.scores(rows)
+    assert ((replay(replayer, feed, 100) == (scores > 0)) | (abs(scores) < 1e-4)).all()
+
 
 def test_a_policy_that_uses_no_feature_exports(tmp_path):
     policy = new_policy([Feature("callee_users")], {"callee_users": np.ones(2, "f")}, 0)
@@ -204,3 +254,11 @@ def test_the_stored_export_format_still_opens(cli, tmp_path):
     shutil.copytree(FIXTURES / "export-1", tmp_path / "newer")
     (tmp_path / "newer/export.json").write_text('{"format_version": 99}')
     assert "upgrade compiler-opt" in cli("check", tmp_path / "newer").err
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_stored_export_format_still_passes_the_check(version, tmp_path):
+    result = check(stored_export(version, tmp_path))
+    assert {f.status for f in result.findings} == {"passed"}
+    assert ("EmitC" in finding(result, "agreement").detail) == (version == 2)
+    assert any("LLVM_RAEVICT_MODEL_PATH" in note for note in result.notes) == (version == 1)

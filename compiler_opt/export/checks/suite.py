@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt import progress
 from compiler_opt.export.checks import decisions as check_decisions
 from compiler_opt.export.checks import inputs as check_inputs
 from compiler_opt.export.checks.compiles import Compiles
+from compiler_opt.export.checks.emitc import EmitCModel
 from compiler_opt.export.checks.findings import CheckError, CheckResult, Finding
 from compiler_opt.export.deployment import native
 from compiler_opt.export.deployment.aot import AotError, compile_aot
@@ -42,13 +44,16 @@ def verify(
     policy: Policy | None,
     aot: Path,
     stored: Path | None = None,
+    emitc: EmitCModel | None = None,
+    notes: Sequence[str] = (),
 ) -> CheckResult:
     """Checks the model `file`, which was made from `policy` if that is known.
 
     The AOT files are left in the folder `aot`. Those in `stored` must equal them.
+    `emitc` is the same model as plain C++, and `notes` go into the result.
     Raises CheckError unless everything passes.
     """
-    notes = [NO_FALLBACK] if policy and policy.follows_heuristic else []
+    notes = [*notes, NO_FALLBACK] if policy and policy.follows_heuristic else [*notes]
     notes += [_FULL_LTO] if compiles.has_full_lto else []
     if policy:
         policy = dataclasses.replace(policy, follows_heuristic=False)
@@ -68,6 +73,8 @@ def verify(
             pruning = check_inputs.pruning(model, kept, paths)
         except AotError as error:
             pruning = Finding("pruning", "failed", error.message, fix="use ops that XLA has")
+    if emitc:
+        pruning = emitc.pruning(pruning, model.features)
     decisions = announced.result().decisions
     assert decisions is not None
     signature = check_inputs.signature(model, lite, policy, decisions.columns, kept)
@@ -86,7 +93,9 @@ def verify(
         findings += [blocker, Finding("release mode", "skipped", "the model was not run")]
     else:
         with progress.stage("comparing decisions and object files"):
-            findings += _run(compiles, model, lite, policy, aot, kept, decisions.columns, notes)
+            emitc = emitc if pruning.status == "passed" else None  # else it cannot be fed
+            columns = decisions.columns
+            findings += _run(compiles, model, lite, emitc, policy, aot, kept, columns, notes)
     result = CheckResult(label, compiles.llvm.version, tuple(findings), tuple(notes))
     if not result.passed:
         raise CheckError(result)
@@ -105,6 +114,7 @@ def _run(
     compiles: Compiles,
     model: ForeignPolicy,
     lite: ForeignPolicy | None,
+    emitc: EmitCModel | None,
     policy: Policy | None,
     aot: Path,
     kept: frozenset[str] | None,
@@ -127,7 +137,10 @@ def _run(
         votes["TFLite"] = recording.decisions_of(lite)
     if built and kept is not None:
         feed = recording.feed([feature for feature in model.inputs if feature.name in kept])
-        votes["AOT"] = native.replay(llvm, built.result(), feed, len(recording.sites), scratch)
+        replayer = native.replayer(llvm, built.result(), scratch)
+        votes["AOT"] = native.replay(replayer, feed, len(recording.sites))
+    if emitc:
+        votes["EmitC"] = emitc.decisions(recording, model.features)
     agreement = check_decisions.agreement(recording, policy, votes)
 
     if built is None:

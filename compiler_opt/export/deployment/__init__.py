@@ -1,1 +1,1 @@
-"""The files that LLVM's own build takes: SavedModel, TFLite and AOT object."""
+"""The files that LLVM's own build takes: SavedModel, TFLite, AOT object and EmitC model."""

@@ -5,17 +5,30 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.features.spec import Feature, Source
 from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, TFLITE, model_file
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "export.json"
 AOT = "aot"
+EMITC = "emitc/InlinerSizeModel.inc"  # since version 2
 CMAKE_FLAGS = "cmake_flags.txt"
+CMAKE_FLAGS_EMITC = "cmake_flags_emitc.txt"
 SOURCE_POLICY = "source_policy"
+
+
+class Description(msgspec.Struct):
+    """export.json."""
+
+    format_version: files.Positive
+    aot_triple: str | None = None
+    checked_with: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +38,14 @@ class Subject:
     label: str
     file: Path | None = None  # saved_model.pb or a TFLite file
     policy: Policy | None = None
-    aot_triple: str | None = None
+    description: Description | None = None
+
+
+def signature_features(policy: Policy) -> tuple[Feature, ...]:
+    """All but the unused features of the plugin, which no clang could feed."""
+    return tuple(
+        f for f in policy.features if f.source is Source.LLVM or f.name not in policy.unused
+    )
 
 
 def find_subject(path: files.StrPath | Policy) -> Subject:
@@ -43,14 +63,6 @@ def find_subject(path: files.StrPath | Policy) -> Subject:
     description_file = file.with_name(DESCRIPTION)
     if file.name not in (SAVED_MODEL, TFLITE) or not description_file.exists():
         return Subject(str(path), file)
-    description = files.read_json(description_file, REWRITE)
-    version = description.get("format_version") if isinstance(description, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise CompilerOptError(
-            f"{file.parent} has export format {version}; this release reads up to {FORMAT_VERSION}",
-            "upgrade compiler-opt",
-        )
-    if version != FORMAT_VERSION:
-        raise CompilerOptError(f"{description_file} is damaged: it has no format_version", REWRITE)
-    policy = load_policy(file.with_name(SOURCE_POLICY))
-    return Subject(str(path), file, policy, description.get("aot_triple"))
+    data = files.read_json(description_file, REWRITE)
+    description = files.decode(data, Description, description_file, REWRITE, FORMAT_VERSION)
+    return Subject(str(path), file, load_policy(file.with_name(SOURCE_POLICY)), description)

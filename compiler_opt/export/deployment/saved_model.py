@@ -6,18 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import files
-from compiler_opt.features.spec import DECISION, Feature, Source
+from compiler_opt.export.deployment.layout import signature_features
+from compiler_opt.features.spec import DECISION
 from compiler_opt.policy.foreign import OUTPUT_SPEC, SIGNATURE, TFLITE, TIME_STEP
 from compiler_opt.policy.network import Preprocessing, layer_names
 from compiler_opt.policy.policy import Policy
 from compiler_opt.quiet_tf import silenced, tf
-
-
-def signature_features(policy: Policy) -> tuple[Feature, ...]:
-    """All but the unused features of the plugin, which no clang could feed."""
-    return tuple(
-        f for f in policy.features if f.source is Source.LLVM or f.name not in policy.unused
-    )
 
 
 def write_saved_model(policy: Policy, folder: Path) -> None:

@@ -1,8 +1,10 @@
-// Runs the AOT object on recorded decisions, and prints 0 or 1 for each.
+// Runs a compiled model on recorded decisions, and prints 0 or 1 for each.
 //
 //   replay ROWS_FILE ROW_COUNT [INPUT_NAME BYTES]...
+//   replay --missing [INPUT_NAME]...
 //
-// A row holds the raw values of these inputs, side by side.
+// A row holds the raw values of these inputs, side by side. The second form
+// prints the names that the model has no buffer for.
 #include "compiled_model.h"
 
 #include <cstdint>
@@ -11,6 +13,12 @@
 
 int main(int Count, char **Arguments) {
   compiler_opt::CompiledModel Model;
+  if (Count > 1 && Arguments[1] == std::string("--missing")) {
+    for (int I = 2; I < Count; ++I)
+      if (Model.LookupArgIndex(std::string("feed_") + Arguments[I]) < 0)
+        std::puts(Arguments[I]);
+    return 0;
+  }
   const int Result = Model.LookupResultIndex("fetch_inlining_decision");
   std::FILE *Rows = Count > 2 ? std::fopen(Arguments[1], "rb") : nullptr;
   if (!Rows || Result < 0)
