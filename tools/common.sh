@@ -28,6 +28,16 @@ apt_install() {
     fail "apt-get could not install $*" "see docs/install.md for other sources"
 }
 
+# Installs those of the given Debian packages that are not there yet.
+install_missing() {
+  local package missing=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+}
+
 find_python() {
   local python
   for python in $(type -ap python3.11 python3); do
