@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import hashlib
 import os
 import re
+import shlex
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.toolchain import process
@@ -16,6 +21,12 @@ from compiler_opt.toolchain import process
 OLDEST_MAJOR = 19
 DEFAULT_MAJOR = 22
 _NAMES = ("clang-22", "clang-19", "clang", "clang-23", "clang-21", "clang-20")
+# Zig is one program that holds these tools, under the subcommands on the right.
+_ZIG_TOOLS = {"clang": "clang", "ld.lld": "ld.lld", "wasm-ld": "wasm-ld", "llvm-ar": "ar"}
+# A plugin finds LLVM in a shared library, or among the symbols that clang itself exports. Either
+# is named in the program's dynamic strings, which come before its code.
+_SHARES_LLVM = (b"\0libLLVM", b"\0_ZN4llvm27PluginInlineAdvisorAnalysis3KeyE\0")
+_DYNAMIC_STRINGS_END = 16 << 20
 
 
 def install_command(major: int = DEFAULT_MAJOR) -> str:
@@ -28,6 +39,7 @@ class Llvm:
     version: str  # the first line of `clang --version`
     major: int
     folder: Path  # where the real clang and its tools are installed
+    zig: Path | None = None  # if the clang is Zig's; `clang` and `folder` are then our scripts
 
     def find_tool(self, name: str) -> Path | None:
         """A tool of this LLVM, such as `ld.lld`."""
@@ -46,27 +58,33 @@ class Llvm:
 
     @property
     def has_headers(self) -> bool:
-        """Whether the plugin can be built."""
+        """Whether the plugin can be built, and this clang can load it."""
         header = self.folder.parent / "include/llvm/Analysis/MLInlineAdvisor.h"
-        return header.exists() and self.find_tool("llvm-config") is not None
+        builds = header.exists() and self.find_tool("llvm-config") is not None
+        return builds and _loads_plugins(self.find_tool("clang") or self.clang)
+
+    def with_plugins(self) -> Llvm | None:
+        """A clang of this major version that can use the plugin: this one, or one on PATH."""
+        others = (llvm for llvm in _on_path() if llvm.major == self.major)
+        return self if self.has_headers else next((o for o in others if o.has_headers), None)
 
 
 def find_llvm(clang: StrPath | None = None) -> Llvm:
-    """The given clang, else $COMPILER_OPT_CLANG, else the best one on PATH."""
+    """The given clang, else $COMPILER_OPT_CLANG, else the best one on PATH.
+
+    Zig's clang is named by `zig`, by `zig cc`, or by a script that runs it.
+    """
     clang = clang or os.environ.get("COMPILER_OPT_CLANG")
     if clang:
-        found = shutil.which(clang)
+        name = os.fspath(clang)
+        found = shutil.which(name) or shutil.which(re.sub(r"(?<=zig) (cc|c\+\+|clang)$", "", name))
         if found is None:
             raise CompilerOptError(
-                f"{os.fspath(clang)} is not an executable file", "give --clang the path of a clang"
+                f"{name} is not an executable file", "give --clang the path of a clang"
             )
         return _probe(Path(found).absolute())
     usable = []
-    for found in filter(None, map(shutil.which, _NAMES)):
-        try:
-            llvm = _probe(Path(found))
-        except CompilerOptError:
-            continue
+    for llvm in _on_path():
         if llvm.has_headers:
             return llvm
         usable.append(llvm)
@@ -75,8 +93,38 @@ def find_llvm(clang: StrPath | None = None) -> Llvm:
     return usable[0]
 
 
+def _on_path() -> Iterator[Llvm]:
+    for found in filter(None, map(shutil.which, _NAMES)):
+        with contextlib.suppress(CompilerOptError):
+            yield _probe(Path(found))
+
+
+@functools.cache
+def _loads_plugins(clang: Path) -> bool:
+    with clang.open("rb") as file:
+        start = file.read(_DYNAMIC_STRINGS_END)
+    return not start.startswith(b"\x7fELF") or any(sign in start for sign in _SHARES_LLVM)
+
+
+def _zig_scripts(zig: Path) -> Path:
+    """A folder that looks like an installed LLVM, of scripts that run Zig's tools."""
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        for name, subcommand in _ZIG_TOOLS.items():
+            script = f'#!/bin/sh\nexec {shlex.quote(str(zig))} {subcommand} "$@"\n'
+            (folder / name).write_bytes(os.fsencode(script))
+            (folder / name).chmod(0o755)
+
+    name = hashlib.sha256(bytes(zig)).hexdigest()[:16]
+    return files.made_once(files.cache_folder() / "zig" / name, write)
+
+
 @functools.cache
 def _probe(clang: Path) -> Llvm:
+    zig = clang.resolve()
+    if zig.name == "zig" or clang.name in ("zig", "python-zig"):
+        clang = _zig_scripts(zig) / "clang"
     text = process.output_of([clang, "--version"], f"run {clang}", install_command())
     version = re.search(r"clang version (\d+)", text)
     if version is None:
@@ -89,6 +137,14 @@ def _probe(clang: Path) -> Llvm:
     # InstalledDir sees through wrapper scripts; some versions print the folder of a symlink.
     installed = re.search(r"^InstalledDir: (.+)$", text, re.MULTILINE)
     folder = clang.resolve().parent
+    if (
+        installed
+        and not Path(installed[1], "clang").exists()
+        and Path(installed[1], "zig").is_file()
+    ):
+        zig = Path(installed[1], "zig").resolve()
+        folder = _zig_scripts(zig)
+        return Llvm(folder / "clang", text.splitlines()[0], major, folder, zig)
     if installed:
         inner = shutil.which(f"clang-{major}", path=installed[1]) or f"{installed[1]}/clang"
         folder = Path(inner).resolve().parent
