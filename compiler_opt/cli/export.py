@@ -30,7 +30,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     workers = options.workers(arguments)
     with check.showing_failure(arguments):
-        result = export(arguments.policy, arguments.out, corpus=arguments.corpus, workers=workers)
+        result = export(
+            arguments.policy,
+            arguments.out,
+            corpus=arguments.corpus,
+            force=arguments.force,
+            workers=workers,
+        )
     options.emit(arguments, result, show)
     return 0
 

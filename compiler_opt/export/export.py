@@ -18,9 +18,10 @@ from compiler_opt.export.checks.findings import CheckResult
 from compiler_opt.export.deployment import cmake, layout, native
 from compiler_opt.export.deployment.emitc import write_emitc
 from compiler_opt.features.spec import Source
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.foreign import SAVED_MODEL, TFLITE, model_file
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import is_policy, load_policy, save_policy
+from compiler_opt.policy.storage import is_policy, load_policy, save_policy, stored_at
 from compiler_opt.toolchain.workers import Workers
 
 
@@ -43,10 +44,12 @@ def export(
     out: files.StrPath,
     *,
     corpus: Corpora = None,
+    force: bool = False,
     workers: Workers = Workers(),
 ) -> Export:
     """Raises CheckError if the model fails `check`. On any failure `out` stays as it was."""
     label = "the policy" if isinstance(policy, Policy) else str(policy)
+    inputs = [stored_at(policy), corpus]
     if not isinstance(policy, Policy):
         if not is_policy(policy) and model_file(Path(policy)):
             raise CompilerOptError(
@@ -54,7 +57,7 @@ def export(
             )
         policy = load_policy(policy)
     _require_exportable(policy, label)
-    files.require_replaceable(Path(out), layout.DESCRIPTION)
+    rule.require_replaceable((out, kinds.EXPORT), inputs=inputs, force=force)
     with open_compiles(corpus, workers) as compiles, progress.stage("exporting the policy"):
         draft, final = compiles.scratch / "model", Path(out).resolve()
         write_emitc(policy, draft / layout.EMITC)
@@ -76,7 +79,7 @@ def export(
             (draft / name).write_bytes(os.fsencode(shlex.join(flags) + "\n"))
         description = layout.Description(layout.FORMAT_VERSION, aot.TRIPLE, checked.clang)
         files.write_json(draft / layout.DESCRIPTION, msgspec.to_builtins(description))
-        with files.new_folder(Path(out), layout.DESCRIPTION) as partial:
+        with rule.new_folder(out, kinds.EXPORT, force) as partial:
             _copy(draft, partial)
     return result
 

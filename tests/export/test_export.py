@@ -207,7 +207,7 @@ def test_a_policy_that_needs_the_plugin_is_refused(random_policy, cli, tmp_path,
 def test_a_folder_of_other_files_is_not_replaced(random_policy, cli, tmp_path):
     save_policy(random_policy(), tmp_path / "policy")
     outcome = cli("export", tmp_path / "policy", "--out", tmp_path / "policy")
-    assert outcome.status == 1 and "already holds other files" in outcome.err
+    assert outcome.status == 1 and "would be lost" in outcome.err
     assert load_policy(tmp_path / "policy").features == LLVM_FEATURES
 
 
