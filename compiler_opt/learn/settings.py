@@ -176,6 +176,18 @@ class PpoSettings:
         require(self, "from 0 to below 0.5", lambda value: 0 <= value < 0.5, "exploration")
 
 
+@configurable("Es")
+@dataclass(frozen=True)
+class EvolutionSettings:
+    """Evolution strategies. Their own learning rate is 0.01."""
+
+    pairs: int = 2  # of opposite perturbations, for each project in each iteration
+    sigma: float = 0.02  # the standard deviation of the noise on each weight
+
+    def __post_init__(self) -> None:
+        positive(self, "pairs", "sigma")
+
+
 @configurable("Shrinking")
 @dataclass(frozen=True)
 class ShrinkingSettings:
