@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,16 +20,16 @@ from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from compiler_opt.learn.run import folder
+from compiler_opt.learn.run import folder, repair
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, divide
-from compiler_opt.learn.run.result import TrainResult, save_result
+from compiler_opt.learn.run.result import TrainResult
 from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
-from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy, stored_at
+from compiler_opt.policy.storage import SHIPPED, is_policy, load_policy, save_policy, stored_at
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES
@@ -90,7 +90,9 @@ def run(
         corpus = Path(source)
         if not is_corpus(corpus):
             corpus = out / "corpus"
-            extracted = extract(source, corpus, workers=workers, **(extraction or {}))
+            extracted = folder.extract_corpus(
+                out, lambda place: extract(source, place, workers=workers, **(extraction or {}))
+            )
             progress.say("\n".join(describe(extracted)))
             workers = dataclasses.replace(workers, clang=extracted.clang)
         elif any((extraction or {}).values()):
@@ -112,7 +114,7 @@ def demo(
     """`run` on fastText, which it downloads. `options` are those of `run`."""
     corpus = Path(out, "corpus")
     with folder.claimed(Path(out), force=force, whole_run=True):
-        fetch(_DEMO_PROJECT, corpus, workers=workers)
+        folder.extract_corpus(Path(out), lambda place: fetch(_DEMO_PROJECT, place, workers=workers))
     return run(corpus, out, compiles=compiles, force=force, workers=workers, **options)
 
 
@@ -143,19 +145,22 @@ def _run_stages(
         if extended:
             release = _fit_for_release(loop, out, request.compiles, tries_shipped)
             result = dataclasses.replace(result, compiles=loop.builder.budget.spent)
-            result = _tune(loop, out, result)
+        result = _finish(loop, out, result, tunes=extended)
         links = any(module.lto for project in loop.plan.training for module in project.modules)
+
+    exported = out / ("policy-llvm" if extended else "policy")
 
     def export_policy() -> dict[str, Any]:
         from compiler_opt.export.export import export
 
-        exported = out / ("policy-llvm" if extended else "policy")
         return {
             "notes": export(exported, out / "export", corpus=corpus, workers=workers).check.notes
         }
 
     built = plugin(out / "policy", out / "policy.so", workers=workers)
-    checked = _once(out / "state" / "export.npz", out / "export", export_policy)
+    checked = repair.made_once(
+        out / "state" / "export.npz", out / "export", load_policy(exported), export_policy
+    )
     return RunResult(
         training=result,
         release=release,
@@ -171,35 +176,29 @@ def _run_stages(
 def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -> Evaluation:
     from compiler_opt.learn.run.release import fit_release_policy
 
-    builder = loop.builder
-
-    def fit() -> dict[str, Any]:
+    record, path = out / "state" / "release.npz", out / "policy-llvm"
+    stage = Checkpoint.load(record) if record.exists() else Checkpoint()
+    if "policy" in stage.facts:
+        repair.restore_policy(stage.get_policy("policy"), path)
+    elif not (stage.facts and is_policy(path)):  # release 0.1 kept no copy of the policy
         validation = loop.plan.judged_out_of if loop.plan.validates else 0
         attempts = divide(compiles, count_modules(loop.plan.training), validation).release_builds
         start = load_policy(SHIPPED["llvm"]) if from_shipped else None
         policy, evaluation = fit_release_policy(loop, attempts, start)
-        save_policy(policy, out / "policy-llvm")
+        save_policy(policy, path)
         stage = Checkpoint({"evaluation": dataclasses.asdict(evaluation)})
-        stage.put_builder(builder)
-        return stage.facts
+        stage.put_builder(loop.builder)
+        stage.put_policy("policy", policy)
+        stage.save(record)
+    loop.builder.budget.spent = max(loop.builder.budget.spent, stage.facts["compiles"])
+    return msgspec.convert(stage.facts["evaluation"], Evaluation)
 
-    facts = _once(out / "state" / "release.npz", out / "policy-llvm", fit)
-    Checkpoint(facts).restore_builder(builder)
-    return msgspec.convert(facts["evaluation"], Evaluation)
 
-
-def _tune(loop: Loop, out: Path, result: TrainResult) -> TrainResult:
-    """Spends what is left of the budget on the decisions of this very build."""
+def _finish(loop: Loop, out: Path, result: TrainResult, tunes: bool) -> TrainResult:
+    """If it `tunes`, spends what is left of the budget on the decisions of this very build."""
     left = loop.builder.budget.left
     affordable = left >= FEWEST_TUNING_BUILDS * count_modules(loop.plan.training)
-    if loop.plan.judges_its_batch and affordable and result.stopped in ("compiles", "plateau"):
+    ended_well = result.stopped in ("compiles", "plateau")
+    if tunes and loop.plan.judges_its_batch and affordable and ended_well:
         return Tuner(out, loop.builder, loop.baseline, result).run(loop.delivered())
-    save_result(result, out)
-    return result
-
-
-def _once(record: Path, product: Path, stage: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """What `stage` gives; from its record if an earlier call finished and `product` is there."""
-    if not (record.exists() and product.exists()):
-        Checkpoint(stage()).save(record)
-    return Checkpoint.load(record).facts
+    return repair.restore(out, result, loop.delivered(), loop.builder, loop.baseline)

@@ -18,7 +18,7 @@ from compiler_opt.features.spec import FeatureSet, Source
 from compiler_opt.features.vocabulary import covered_by, load_vocabulary
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from compiler_opt.learn.run import folder
+from compiler_opt.learn.run import folder, repair
 from compiler_opt.learn.run.result import TrainResult
 from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.learn.run.start import choose_features
@@ -90,7 +90,9 @@ def train(
         folder.claimed(Path(out), [corpora, stored_at(start), validate, vocab], force),
         training(paths(corpora), Path(out), request, workers) as loop,
     ):
-        return loop.run()
+        return repair.restore(
+            loop.folder, loop.run(), loop.delivered(), loop.builder, loop.baseline
+        )
 
 
 @contextlib.contextmanager
@@ -152,6 +154,8 @@ def training(
             "from": folder.digest_policy(start) if start else None,
             "vocab": hashlib.sha256(quantiles).hexdigest()[:16],
         }
+        if start_is_optional:
+            inputs["from"] = folder.SHIPPED_START
         folder.require_same_inputs(out, inputs)
         # Only now TensorFlow, so that a mistake above is reported at once.
         from compiler_opt.learn.run.loop import Loop, Recipe

@@ -16,7 +16,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.search import search_round
-from compiler_opt.learn.run import folder, selection
+from compiler_opt.learn.run import folder, repair, selection
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
 from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
@@ -91,20 +91,16 @@ def tune(
             folder.require_same_inputs(out, inputs)
             builder = Builder(pool, modules, OBJECTIVES[objective], Budget(compiles), icf)
             stored = out / "state" / "baseline.npz"
+            heuristic = advisor_for(pool.llvm, None, log_also=start.used)
             if stored.exists():
                 checkpoint = Checkpoint.load(stored)
                 checkpoint.restore_builder(builder)
                 baseline = checkpoint.get_builds("baseline", projects, builder)
-            else:
+            if not stored.exists() or repair.retry_set_aside(builder, projects, heuristic):
+                builder.budget.spent = 0
                 with progress.stage("building with the heuristic", modules) as builder.stage:
-                    baseline = builder.build(
-                        projects, advisor_for(pool.llvm, None, log_also=start.used)
-                    )
-                save_snapshot(out / "baseline.npz", baseline, None)
-                checkpoint = Checkpoint()
-                checkpoint.put_builder(builder)
-                checkpoint.put_builds("baseline", baseline)
-                checkpoint.save(stored)
+                    baseline = builder.build(projects, heuristic)
+                repair.save_baseline(out, builder, baseline)
             so_far = TrainResult(
                 algorithm="tune",
                 features="extended" if start.needs_plugin else "llvm",
@@ -122,6 +118,15 @@ def tune(
             return Tuner(out, builder, baseline, so_far).run(start)
 
 
+def _delivered(policy: Policy) -> Policy:
+    entries = sum(map(len, policy.overrides.values()))
+    return dataclasses.replace(
+        policy,
+        overrides=policy.overrides if entries else {},
+        provenance={**policy.provenance, "tuned_decisions": entries},
+    )
+
+
 class Tuner:
     """Goes on from `result`, within the compiles and minutes of its settings."""
 
@@ -137,6 +142,13 @@ class Tuner:
     def run(self, start: Policy) -> TrainResult:
         builder, settings = self._builder, self._result.settings
         resumed = self._resume() if self._checkpoint.exists() else None
+        projects = [build.project for build in self._baseline]
+        if resumed and repair.retry_set_aside(builder, projects, advisor_for(builder.llvm, None)):
+            self._stale = 0
+            with builder.budget.uncounted():
+                policy, builds = self._build(resumed[0])
+            self._save(policy, builds, "running")
+            resumed = policy, builds
         with progress.stage("tuning", settings["compiles"], builder.budget.spent) as builder.stage:
             policy, builds = resumed or self._begin(start)
             while self._result.stopped == "running":
@@ -149,7 +161,7 @@ class Tuner:
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
-        return self._result
+        return repair.restore(self._out, self._result, _delivered(policy), builder, self._baseline)
 
     def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
         settings, seconds = self._result.settings, self._result.seconds
@@ -163,6 +175,11 @@ class Tuner:
         return "compiles" if self._builder.budget.spent == spent else "running"
 
     def _begin(self, start: Policy) -> tuple[Policy, list[Build]]:
+        policy, builds = self._build(start)
+        self._save(policy, builds, "running")
+        return policy, builds
+
+    def _build(self, start: Policy) -> tuple[Policy, list[Build]]:
         # With every source listed, none can be mistaken for another of the same base name.
         sources = {log.source: () for log in logs_of(self._baseline)}
         known = {s: start.overrides.get(s, ()) for s in sources}
@@ -171,9 +188,7 @@ class Tuner:
         everything = (
             Changes(dict.fromkeys(range(len(b.compiled)), advisor)) for b in self._baseline
         )
-        builds = list(self._builder.rebuild(self._baseline, everything))
-        self._save(policy, builds, "running")
-        return policy, builds
+        return policy, list(self._builder.rebuild(self._baseline, everything))
 
     def _save(self, policy: Policy, builds: Sequence[Build], stopped: Stop) -> None:
         builder, result, now = self._builder, self._result, time.monotonic()
@@ -194,13 +209,7 @@ class Tuner:
             curve=result.curve + (point,) * is_new,
         )
         self._clock = now
-        entries = sum(map(len, policy.overrides.values()))
-        delivered = dataclasses.replace(
-            policy,
-            overrides=policy.overrides if entries else {},
-            provenance={**policy.provenance, "tuned_decisions": entries},
-        )
-        save_policy(delivered, self._out / "policy")
+        save_policy(_delivered(policy), self._out / "policy")
         save_snapshot(self._out / "best.npz", builds, policy)
         save_result(self._result, self._out)
         checkpoint = Checkpoint(

@@ -34,6 +34,16 @@ class Budget:
         self.spent += compiles
 
     @contextlib.contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For repairs: the block repeats compiles that were paid for, and whose results were lost."""
+        total, spent = self.total, self.spent
+        self.total = sys.maxsize
+        try:
+            yield
+        finally:
+            self.total, self.spent = total, spent
+
+    @contextlib.contextmanager
     def reserving(self, compiles: int) -> Iterator[None]:
         """Keeps these compiles for what comes after the block."""
         self._reserved += compiles

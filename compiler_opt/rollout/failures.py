@@ -1,19 +1,58 @@
-"""Sets aside the modules that clang fails on, and stops when too many do."""
+"""Finds whose fault a failed compile is, sets modules aside, and stops when too many fail."""
 
 from __future__ import annotations
 
 import collections
 import re
+import tempfile
+import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from compiler_opt import progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.savings import SetAside
-from compiler_opt.toolchain.compile import Compiled, CompileError
+from compiler_opt.toolchain.compile import Advisor, Compiled, CompileError, compile_module
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.process import Limits
 
 _ALWAYS_TOLERATED = 2
 _TOLERATED_SHARE = 0.25
 _HOPELESS_START = 20
+_CONTROL = "define void @f() minsize optsize {\n  call void @f()\n  ret void\n}\n"
+
+
+def compile_or_blame(
+    llvm: Llvm, module: Module, advisor: Advisor, limits: Limits
+) -> Compiled | CompileError:
+    """The compiled module, or the error for which it is to be set aside.
+
+    A quick failure is tried again, in case it came from outside. If clang then fails on a trivial
+    module too, the fault is not this module's, and CompilerOptError is raised.
+    """
+    started = time.monotonic()
+    try:
+        return compile_module(llvm, module, advisor, limits)
+    except CompileError as error:
+        failure = error
+    if time.monotonic() - started < limits.seconds:
+        try:
+            return compile_module(llvm, module, advisor, limits)
+        except CompileError as error:
+            failure = error
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+        control = Module("control", Path(scratch, "control.ll"), ("-cc1", "-emit-obj", "-Oz"))
+        control.bitcode.write_text(_CONTROL)
+        try:
+            compile_module(llvm, control, advisor)
+        except CompileError as error:
+            lines = [f"stopped, because even a trivial module does not compile: {error.cause}"]
+            raise CompilerOptError(
+                "\n".join([*lines, *error.output.splitlines()]),
+                "compiler-opt doctor; then run the same command again",
+            ) from None
+    return failure
 
 
 class Failures:
