@@ -179,13 +179,15 @@ class PpoSettings:
 @configurable("Es")
 @dataclass(frozen=True)
 class EvolutionSettings:
-    """Evolution strategies. Their own learning rate is 0.01."""
+    """Evolution strategies."""
 
     pairs: int = 2  # of opposite perturbations, for each project in each iteration
-    sigma: float = 0.02  # the standard deviation of the noise on each weight
+    exploration: float = 0.05  # the share of decisions that a perturbation changes; it sets sigma
+    step: float = 0.5  # their own learning rate, as a multiple of sigma
 
     def __post_init__(self) -> None:
-        positive(self, "pairs", "sigma")
+        positive(self, "pairs", "step")
+        require(self, "above 0 and below 0.5", lambda value: 0 < value < 0.5, "exploration")
 
 
 @configurable("Shrinking")
