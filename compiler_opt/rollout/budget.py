@@ -35,7 +35,7 @@ class Budget:
 
     @contextlib.contextmanager
     def uncounted(self) -> Iterator[None]:
-        """For repairs: the block repeats compiles that were paid for, and whose results were lost."""
+        """For repairs, which repeat compiles that were paid for and whose results were lost."""
         total, spent = self.total, self.spent
         self.total = sys.maxsize
         try:

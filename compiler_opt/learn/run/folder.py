@@ -114,7 +114,7 @@ def require_same_inputs(folder: Path, inputs: Mapping[str, Any]) -> None:
 def extract_corpus(folder: Path, extract: Callable[[Path], Extraction]) -> Extraction:
     """Has `extract` write the run's corpus; or, once the run has begun, checks that it is current.
 
-    The check extracts into a draft, so that a run which is refused keeps the corpus it learned from.
+    The check extracts into a draft, so that a refused run keeps the corpus that it learned from.
     """
     corpus = folder / "corpus"
     if not _has_started(folder):
@@ -170,7 +170,7 @@ def _describe(name: str, before: Any, now: Any) -> str:
 
 
 def digest_projects(projects: Sequence[Project]) -> dict[str, str]:
-    """By project: a hash of its modules' contents and options, and of its links, wherever the corpus lies."""
+    """By project: a hash of its modules, their options and its links, wherever the corpus lies."""
     digests = {}
     for project in projects:
         digest = hashlib.sha256()
