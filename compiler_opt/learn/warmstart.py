@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +16,12 @@ from compiler_opt.features.quantiles import Vocabulary, is_constant, split_colum
 from compiler_opt.features.spec import NEWER_THAN_ML_COMPILER_OPT, Feature, FeatureSet, feature_set
 from compiler_opt.features.trace import TraceReader, Traces
 from compiler_opt.features.vocabulary import DEFAULT_FOLDER, covered_by, load_vocabulary
-from compiler_opt.learn.fitting.batches import over_batches
-from compiler_opt.learn.fitting.optimiser import Optimiser
+from compiler_opt.learn.fitting.cloning import DivergedError, clone
 from compiler_opt.learn.settings import CloningSettings, NetworkSettings
 from compiler_opt.outputs import kinds, rule
-from compiler_opt.policy.network import dense_stack, with_weights
-from compiler_opt.policy.policy import Policy, new_policy
+from compiler_opt.policy.policy import new_policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import DESCRIPTION, save_policy
-from compiler_opt.quiet_tf import tf
-
-_LEARNING_RATE = 0.01
-_FEWEST_STEPS, _MOST_STEPS = 400, 40_000
-_STEPS_PER_CALL = 200  # between looks at the loss
 
 
 @dataclass(frozen=True)
@@ -40,12 +31,6 @@ class WarmstartResult:
     agreement: float  # the fraction of them that it makes the same way
     features: tuple[str, ...]
     unused: tuple[str, ...]  # those of them that never varied
-
-
-class DivergedError(CompilerOptError):
-    """The loss stopped being finite."""
-
-    last_good: Policy | None = None  # None if not even the first steps were sound
 
 
 def warmstart(
@@ -89,57 +74,6 @@ def warmstart(
     agreement = float(np.mean((policy.forward(inputs) > 0) == labels))
     names = tuple(feature.name for feature in spec)
     return WarmstartResult(out, len(labels), agreement, names, tuple(sorted(policy.unused)))
-
-
-def clone(policy: Policy, inputs: Floats, labels: NDArray[np.bool_], seed: int) -> Policy:
-    """Trains `policy` to make these decisions, given `policy.preprocess`'s inputs for them."""
-    from compiler_opt.learn.fitting import (
-        agents,  # seconds that a missing vocabulary need not wait for
-    )
-
-    settings = CloningSettings()
-    size = min(settings.batch_size, len(labels))
-    steps = settings.steps or int(
-        np.clip(settings.epochs * len(labels) / size, _FEWEST_STEPS, _MOST_STEPS)
-    )
-    stack = dense_stack(policy)
-    optimiser = Optimiser(stack, _LEARNING_RATE, decay_steps=steps)
-    network = agents.StackNetwork(stack, agents.two_logits)
-
-    def smoothed_loss(step: Any, training: bool) -> tf.Tensor:
-        targets = tf.one_hot(step.action, 2, 1 - settings.doubt, settings.doubt)
-        logits, _ = network(step.observation, training=training)
-        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
-
-    agent = agents.BehavioralCloningAgent(
-        *agents.specs(stack), network, optimiser, loss_fn=smoothed_loss
-    )
-    descend = over_batches(lambda *batch: [agent.train(agents.one_step(*batch)).loss], 1)
-    data = tf.constant(inputs), tf.constant(np.asarray(labels, np.int32))
-    random = np.random.default_rng(seed)
-    good: Policy | None = None
-    with progress.stage("cloning", steps) as stage:
-        for done in range(0, steps, _STEPS_PER_CALL):
-            count = min(_STEPS_PER_CALL, steps - done)
-            batches = tf.constant(random.integers(len(labels), size=(count, size)))
-            try:
-                loss = float(descend(data, batches)[0])
-            except tf.errors.InvalidArgumentError:  # the agent's own check of the loss
-                loss = math.nan
-            trained = with_weights(policy, stack)
-            if not (math.isfinite(loss) and trained.is_finite):
-                error = DivergedError(
-                    f"cloning stopped: the loss was not finite within {done + count} steps",
-                    "lower Optimiser.learning_rate, or set Clipping.global_norm",
-                )
-                error.last_good = good
-                raise error
-            good = trained
-            stage.note(f"loss {loss:.4f}, gradient norm {optimiser.norms()['gradient_norm']:.3g}")
-            stage.advance(count)
-    return dataclasses.replace(
-        trained, provenance={**policy.provenance, "cloning": {"loss": loss, **optimiser.norms()}}
-    )
 
 
 def _choose_features(reader: TraceReader, name: FeatureSet | None) -> Sequence[Feature]:

@@ -7,7 +7,8 @@ from compiler_opt.features.spec import NOT_INPUTS, Feature, feature_set
 from compiler_opt.features.trace import Episode, TraceReader, write_trace
 from compiler_opt.features.vocab import vocab
 from compiler_opt.hyperparameters import configured
-from compiler_opt.learn.warmstart import DivergedError, _sample, clone, warmstart
+from compiler_opt.learn.fitting.cloning import DivergedError, clone
+from compiler_opt.learn.warmstart import _sample, warmstart
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.trace import trace
 

@@ -29,16 +29,16 @@ def targets_from_decisions(inline: NDArray[np.bool_]) -> Floats:
 
 @dataclass(frozen=True)
 class Examples:
-    """Examples of one kind."""
+    """Decisions to learn from that belong together, such as all the measured ones."""
 
     values: Floats  # raw, of the policy's used features
     targets: Floats  # the wanted probability of inlining
-    weights: NDArray[np.floating]  # against the other examples of this examples
-    importance: float  # of the whole examples, against the others
+    weights: NDArray[np.floating]  # of each row, against the other rows
+    importance: float  # of all the rows together, against other Examples
 
 
 class Fitter:
-    """Minimises  sum over sets of  importance * weighted mean of the logistic loss."""
+    """Minimises the sum, over each Examples, of its importance times its mean logistic loss."""
 
     def __init__(self, policy: Policy) -> None:
         self._stack = network.dense_stack(policy)
@@ -57,17 +57,17 @@ class Fitter:
     def fit(
         self,
         policy: Policy,
-        sets: Sequence[Examples],
+        groups: Sequence[Examples],
         steps: int,
         batch: int,
         random: np.random.Generator,
     ) -> tuple[Policy, float]:
-        """The fitted policy and its loss. Each step draws `batch` examples from each examples."""
-        sets = [examples for examples in sets if examples.weights.sum() > 0]
-        if not sets:
+        """The fitted policy and its loss. Each step draws `batch` rows from each of `groups`."""
+        groups = [examples for examples in groups if examples.weights.sum() > 0]
+        if not groups:
             return policy, 0.0
         values, targets, batches, drawn = [], [], [], 0
-        for examples in sets:
+        for examples in groups:
             # Drawing by weight, rather than weighting a uniform draw, keeps the gradients steady.
             chances = examples.weights / examples.weights.sum(dtype=np.float64)
             chances = chances.astype(np.float64) / chances.sum(dtype=np.float64)
@@ -82,7 +82,9 @@ class Fitter:
             policy.preprocess(np.concatenate(values)),
             np.concatenate(targets).astype(np.float32),
             np.concatenate(batches, axis=1).astype(np.int32),
-            np.repeat([examples.importance / batch for examples in sets], batch).astype(np.float32),
+            np.repeat([examples.importance / batch for examples in groups], batch).astype(
+                np.float32
+            ),
         )
         return network.with_weights(policy, self._stack), float(loss)
 

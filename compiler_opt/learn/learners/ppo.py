@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from compiler_opt.attribution.module_cost import ModuleCost
 from compiler_opt.learn.fitting import agents
 from compiler_opt.learn.fitting.batches import over_batches
+from compiler_opt.learn.fitting.cloning import clone
 from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.learn.settings import PpoSettings
-from compiler_opt.learn.warmstart import clone
 from compiler_opt.policy.network import Preprocessing, dense_stack, load_weights, with_weights
 from compiler_opt.policy.policy import Layer, Policy
 from compiler_opt.policy.scaling import Floats

@@ -27,7 +27,10 @@ FACTS = np.dtype(
         ("project", "<u2"),
         ("round", "<u2"),
         ("callee", "<u8"),
-        ("bytes", "<f4"),  # saved by inlining; for an anchor, the bytes at estimated_bytes
+        (
+            "bytes",
+            "<f4",
+        ),  # saved by inlining; for an anchor, the estimated bytes that it stands for
         ("calls", "<f4"),  # that the row stands for
         ("coverage", "<f4"),  # their share of all calls to the callee
         ("heuristic", "?"),
@@ -63,14 +66,11 @@ def all_values(graph: CallGraph) -> Floats:
 
 
 def anchors(graph: CallGraph, random: np.random.Generator) -> Rows:
-    """A sample of the build's decisions, drawn by the bytes at estimated_bytes."""
-    estimated_bytes = graph.estimated_bytes.astype(np.float64)
-    rows = random.choice(len(estimated_bytes), _ANCHORS, p=estimated_bytes / estimated_bytes.sum())
+    """A sample of the build's decisions, drawn in proportion to their estimated bytes."""
+    estimates = graph.estimated_bytes.astype(np.float64)
+    rows = random.choice(len(estimates), _ANCHORS, p=estimates / estimates.sum())
     facts = np.zeros(_ANCHORS, FACTS)
-    facts["bytes"], facts["heuristic"] = (
-        estimated_bytes.sum() / _ANCHORS,
-        graph.sites["heuristic"][rows],
-    )
+    facts["bytes"], facts["heuristic"] = estimates.sum() / _ANCHORS, graph.sites["heuristic"][rows]
     return Rows(all_values(graph)[rows], facts)
 
 
