@@ -5,7 +5,7 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
-from support import make_corpus, sample_sources
+from support import constant_policy, make_corpus, sample_sources
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.pretraining import refit
@@ -17,7 +17,9 @@ from compiler_opt.learn.pretraining.workspace import Schedule, Workspace
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.evaluate import evaluate
+from compiler_opt.rollout.pool import LocalPool
 from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.toolchain.compile import CompileError
 
 SCHEDULE = Schedule(rounds=2, groups=1, own_rounds=1, refit_steps=500, candidates=2)
 
@@ -70,6 +72,29 @@ def test_resuming_gives_the_weights_of_an_uninterrupted_run(workspace, corpora, 
     collect(again, "llvm")
     resumed, whole = (np.load(w.round_file("llvm", 1)) for w in (workspace, again))
     assert resumed["policy/kernel/0"].tolist() == whole["policy/kernel/0"].tolist()
+
+
+def test_a_crashed_module_saves_nothing_and_is_tried_again(workspace, random_policy, monkeypatch):
+    policy, run = constant_policy(random_policy(), -5), LocalPool._compile
+
+    def crash(pool, job):
+        if "stock" in job.module.name:
+            return CompileError(job.module.name, "clang crashed", "", "clang")
+        return run(pool, job)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalPool, "_compile", crash)
+        crashed = workspace.evaluate(policy)
+    whole = workspace.evaluate(policy)
+    assert (len(crashed.set_aside), whole.set_aside) == (1, ())
+    assert crashed.total.modules == whole.total.modules
+    assert crashed.total.heuristic_linked == whole.total.heuristic_linked
+    assert whole.total.object_percent < crashed.total.object_percent <= 0
+
+
+def test_other_weights_get_another_verdict(workspace, random_policy):
+    always, never = (workspace.evaluate(constant_policy(random_policy(), s)) for s in (5, -5))
+    assert always.total.policy_linked != never.total.policy_linked
 
 
 def test_other_corpora_are_refused(workspace, corpora):

@@ -25,7 +25,7 @@ from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.compile import Advisor
@@ -101,19 +101,22 @@ class Workspace:
     def build(
         self, builder: Builder, projects: Sequence[Project], advisor: Advisor
     ) -> tuple[list[Build], Evaluation]:
+        """A module that fails under `advisor` keeps the heuristic's object, and saves nothing."""
         stored = (Checkpoint.load(self._baseline(project)) for project in projects)
         baseline = [b for s in stored for b in s.get_builds("builds", projects, builder)]
-        builds = builder.build(projects, advisor)
+        everything = (Changes(dict.fromkeys(range(len(b.compiled)), advisor)) for b in baseline)
+        builds = list(builder.rebuild(baseline, everything))
         return builds, selection.compare(builder, baseline, builds)
 
     def evaluate(self, policy: Policy) -> Evaluation:
-        """On the held-out projects. The result is kept, under a digest of the policy."""
+        """On the held-out projects. A complete result is kept, under a digest of the policy."""
         path = self.folder / "evaluations" / f"{digest_policy(policy)}.json"
         if path.exists():
             return files.decode(files.read_json(path), Evaluation, path)
         with self.builder() as builder:
             _, evaluation = self.build(builder, self.holdout, advisor_for(self.llvm, policy))
-        files.write_json(path, dataclasses.asdict(evaluation))
+        if not evaluation.set_aside:
+            files.write_json(path, dataclasses.asdict(evaluation))
         return evaluation
 
     def round_file(self, kind: str, number: int) -> Path:
