@@ -6,27 +6,23 @@ pip is asked only for its settings, because `pip download` would run an archive'
 from __future__ import annotations
 
 import ast
-import base64
-import html
-import http.client
 import re
 import shutil
 import ssl
 import sys
 import tarfile
 import time
-import urllib.error
-import urllib.parse
-import urllib.request
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 
 _RETRY_SECONDS = (0.5, 2.0)
+_MALFORMED = (ValueError, TypeError, AttributeError, ssl.SSLError)  # a setting, or a page
+_AS_STORED = {"Accept-Encoding": "identity"}
 _SECTIONS = ("global", "install", "download", ":env:")  # a later one wins
 
 
@@ -35,23 +31,6 @@ class Archive:
     package: str  # its name in the index
     file: str  # NAME.tar.gz, which holds the one folder NAME
     sha256: str
-
-
-@dataclass(frozen=True)
-class _Index:
-    url: str  # without credentials, so that a message may show it
-    credentials: str | None
-    certificates: str | None
-    timeout: float
-
-    def open(self, url: str) -> BinaryIO:
-        request = urllib.request.Request(url, headers={"Accept": "text/html, */*"})
-        same_origin = urllib.parse.urlsplit(url)[:2] == urllib.parse.urlsplit(self.url)[:2]
-        if self.credentials and same_origin:
-            token = base64.b64encode(self.credentials.encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {token}")
-        context = ssl.create_default_context(cafile=self.certificates)
-        return urllib.request.urlopen(request, timeout=self.timeout, context=context)
 
 
 def source_folder(archive: Archive) -> Path:
@@ -66,71 +45,56 @@ def _archive_file(archive: Archive) -> Path:
     if path.is_file() and files.sha256(path) == archive.sha256:
         return path
     by_hand = f"check pip's index-url setting, or put {archive.file} in {path.parent}"
-    index = _index(by_hand)
+    settings = _pip_settings()
+    if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+        raise CompilerOptError("pip is set to use no package index (no-index)", by_hand)
     with progress.stage(f"downloading {archive.file}"), files.new_file(path) as partial:
-        _download(index, archive, partial, by_hand)
+        _download(archive, settings, partial, by_hand)
         if (found := files.sha256(partial)) != archive.sha256:
             raise CompilerOptError(
-                f"{archive.file} from {index.url} is not the pinned archive\n"
+                f"the index's {archive.file} is not the pinned archive\n"
                 f"Its SHA-256 is {found}, not {archive.sha256}.",
                 by_hand,
             )
     return path
 
 
-def _download(index: _Index, archive: Archive, out: Path, fix: str) -> None:
+def _download(archive: Archive, settings: Mapping[str, str], out: Path, fix: str) -> None:
+    import httpx2
+    from unearth import Link, PackageFinder, auth, collector, fetchers
+
+    index = (settings.get("index-url") or PackageFinder().sources[0]["url"]).rstrip("/")
+    shown = re.sub("//.*@", "//", index)
+    page_url = f"{index}/{archive.package}/" + "index.html" * index.startswith("file:")
+
+    def attempt(client: fetchers.PyPIClient) -> None:
+        page = collector.fetch_page(client, Link(page_url))
+        is_json = "json" in page.content_type
+        parse = collector.parse_json_response if is_json else collector.parse_html_page
+        links = {link.filename: link.normalized for link in parse(page)}
+        if archive.file not in links:
+            raise CompilerOptError(f"{shown} does not offer {archive.file}", fix)
+        with client.stream("GET", links[archive.file], headers=_AS_STORED) as reply:
+            if reply.is_error:
+                raise collector.LinkCollectError(f"{reply.status_code} {reply.reason_phrase}")
+            with out.open("wb") as file:
+                file.writelines(reply.iter_raw())
+
+    faults = (collector.LinkCollectError, httpx2.HTTPError, httpx2.InvalidURL, *_MALFORMED)
     for pause in (*_RETRY_SECONDS, None):
         try:
-            with index.open(_link(index, archive, fix)) as response, out.open("wb") as file:
-                shutil.copyfileobj(response, file)
-                if getattr(response, "length", None):
-                    raise ConnectionError("the connection closed early")
-            return
-        except (
-            urllib.error.URLError,
-            http.client.HTTPException,
-            ConnectionError,
-            TimeoutError,
-            ssl.SSLError,
-            ValueError,
-        ) as error:
-            refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
-            if pause is None or refused or isinstance(error, ValueError):
-                cause = error if refused else getattr(error, "reason", error)
-                raise CompilerOptError(
-                    f"cannot download {archive.file} from {index.url}: {cause}", fix
-                ) from None
+            with fetchers.PyPIClient(
+                auth=auth.MultiDomainBasicAuth(prompting=False, index_urls=[index]),
+                verify=ssl.create_default_context(cafile=settings.get("cert")),
+                timeout=float(settings.get("timeout") or settings.get("default-timeout") or 60),
+                follow_redirects=True,
+            ) as client:
+                return attempt(client)
+        except faults as error:
+            if pause is None:
+                message = f"cannot download {archive.file} from {shown}: {error}"
+                raise CompilerOptError(message, fix) from None
             time.sleep(pause)
-
-
-def _link(index: _Index, archive: Archive, fix: str) -> str:
-    """The archive's address, from the package's page in the index."""
-    page = f"{index.url}/{archive.package}/"
-    with index.open(page + "index.html" if page.startswith("file:") else page) as response:
-        text = response.read().decode(errors="replace")
-        page = getattr(response, "url", page)  # after redirects
-    for _, link in re.findall(r"""href=(["'])(.*?)\1""", text):
-        url = urllib.parse.urldefrag(urllib.parse.urljoin(page, html.unescape(link))).url
-        if urllib.parse.unquote(urllib.parse.urlsplit(url).path).endswith(f"/{archive.file}"):
-            return url
-    raise CompilerOptError(f"{index.url} does not offer {archive.file}", fix)
-
-
-def _index(fix: str) -> _Index:
-    settings = _pip_settings()
-    if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
-        raise CompilerOptError("pip is set to use no package index (no-index)", fix)
-    from pip._internal.models.index import PyPI
-
-    try:
-        parts = urllib.parse.urlsplit(settings.get("index-url") or PyPI.simple_url)
-        timeout = float(settings.get("timeout") or settings.get("default-timeout") or 60)
-    except ValueError:
-        raise CompilerOptError("pip's index-url or timeout setting is malformed", fix) from None
-    login, _, host = parts.netloc.rpartition("@")
-    user, _, password = map(urllib.parse.unquote, login.partition(":"))
-    url = parts._replace(netloc=host).geturl().rstrip("/")
-    return _Index(url, f"{user}:{password}" if login else None, settings.get("cert"), timeout)
 
 
 def _pip_settings() -> dict[str, str]:

@@ -17,9 +17,11 @@ from support import FLAGS, sample_sources
 from compiler_opt.corpus import catalogue, download
 from compiler_opt.corpus.catalogue import public_projects
 from compiler_opt.corpus.format import load_projects
+from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.compile import compile_module
 
 FILE = "calc-1.0.tar.gz"
+JSON = "application/vnd.pypi.simple.v1+json"
 
 
 def tarball(members):
@@ -42,6 +44,10 @@ ARCHIVE = tarball(
 )
 
 
+def basic(login):
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
+
+
 class Index(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
@@ -50,10 +56,23 @@ class Index(http.server.BaseHTTPRequestHandler):
             "/simple/calc/": f'<a href="../../f/not{FILE}">x</a>'
             f"<a href='../../f/{FILE}?a=1&amp;b=2#sha256=0'>{FILE}</a>".encode(),
             "/bare/calc/": b"<html></html>",
+            "/based/calc/": f'<base href="{server.url}/f/"><a href="{FILE}?a=1&b=2">'.encode(),
+            "/json/calc/": json.dumps({"files": [{"url": f"../../f/{FILE}?a=1&b=2"}]}).encode(),
+            "/json/broken/calc/": b"[]",
             f"/f/{FILE}?a=1&b=2": server.archive,
         }.get(self.path)
+        kind = JSON if self.path.startswith("/json/") else "text/html"
         fault = server.faults.pop(0) if server.faults else None
-        self.send_response(503 if fault == "busy" else 200 if body else 404)
+        if self.path == "/moved/calc/":
+            self.send_response(301)
+            self.send_header("Location", "/simple/calc/")
+        elif server.login and self.headers["Authorization"] != server.login:
+            self.send_response(401)
+        elif kind == JSON and JSON not in self.headers["Accept"]:
+            self.send_response(406)
+        else:
+            self.send_response(503 if fault == "busy" else 200 if body else 404)
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body or b"")))
         self.end_headers()
         self.wfile.write((body or b"")[: 20 if fault == "cut" else None])
@@ -77,13 +96,14 @@ def pin(folder, monkeypatch, archive):
 def index(tmp_path, monkeypatch):
     """A server that pip's settings, and only those of this test, point at."""
     with http.server.HTTPServer(("127.0.0.1", 0), Index) as server:
-        server.requests, server.faults, server.archive = [], [], ARCHIVE
+        server.requests, server.faults, server.archive, server.login = [], [], ARCHIVE, None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
         (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {server.url}/simple\n")
         monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+        monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setattr(download, "_RETRY_SECONDS", (0, 0))
@@ -129,8 +149,28 @@ def test_the_variable_wins_and_its_password_is_sent_but_not_shown(
 ):
     monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//me:s%40cret@") + "/absent/")
     outcome = cli("fetch", "calc", "--out", tmp_path / "c")
-    assert index.requests == [("/absent/calc/", f"Basic {base64.b64encode(b'me:s@cret').decode()}")]
+    assert set(index.requests) == {("/absent/calc/", basic("me:s@cret"))}
     assert outcome.status == 1 and "404" in outcome.err and "cret" not in outcome.err
+
+
+@pytest.mark.parametrize("kind", ["simple", "based", "json", "moved"])
+def test_each_kind_of_index_with_a_password_in_netrc(index, tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}/{kind}")
+    index.login = basic("me:secret")
+    (project,) = public_projects(["calc"])
+    with pytest.raises(CompilerOptError, match="401"):
+        download.source_folder(project.archive)
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password secret\n")
+    assert (project.folder / "src/parse.c").is_file()
+
+
+def test_damaged_sources_are_unpacked_again(index):
+    (project,) = public_projects(["calc"])
+    source = project.folder / "src/parse.c"
+    for harm in (source.unlink, lambda: source.write_text("cut")):
+        harm()
+        assert (project.folder / "src/parse.c").read_text() == sample_sources("calc")["parse.c"]
+    assert len(index.requests) == 2
 
 
 def test_an_index_in_a_folder(index, tmp_path, monkeypatch):
@@ -155,6 +195,7 @@ def test_a_passing_fault_is_retried(index, faults):
         (lambda index, env: index.faults.extend(["busy"] * 3), "Service Unavailable"),
         (lambda index, env: env.setenv("PIP_INDEX_URL", f"{index.url}/bare"), "does not offer"),
         (lambda index, env: env.setenv("PIP_INDEX_URL", "no scheme"), "cannot download"),
+        (lambda index, env: env.setenv("PIP_INDEX_URL", f"{index.url}/json/broken"), "cannot down"),
         (lambda index, env: env.setenv("PIP_NO_INDEX", "1"), "no-index"),
     ],
 )
