@@ -195,6 +195,8 @@ def test_it_reads_well(browser, run, scheme, width):
     assert contrast >= 4.5
     assert page > 0.8 if scheme == "light" else page < 0.1
     assert browser.evaluate("document.documentElement.scrollWidth") <= width
+    tables = "[...document.querySelectorAll('.wide:has(table)')]"
+    assert browser.evaluate(f"Math.max(...{tables}.map(e => e.scrollWidth - e.clientWidth))") == 0
 
 
 def test_deployment_follows_what_the_folder_holds(browser, run):
