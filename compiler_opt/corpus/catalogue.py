@@ -29,9 +29,9 @@ class PublicProject:
     licence: str
     archive: Archive
     sources: tuple[str, ...]  # globs
-    exclude: str  # a regular expression, searched for in each source's path
-    target: str | None  # None for this machine
     flags: tuple[str, ...]
+    exclude: str = "^$"  # a regular expression, searched for in each source's path
+    target: str | None = None  # None for this machine
 
     @property
     def folder(self) -> Path:
@@ -79,17 +79,9 @@ def public_projects(names: Sequence[str]) -> list[PublicProject]:
 
 @functools.cache
 def _load(path: Path) -> tuple[PublicProject, ...]:
-    catalogue = files.read_json(path, "install compiler-opt again")
-    return tuple(
-        PublicProject(
-            name=entry["name"],
-            split=entry["split"],
-            licence=entry["licence"],
-            archive=Archive(entry["pypi"], entry["archive"], entry["sha256"]),
-            sources=tuple(entry["sources"]),
-            exclude=entry.get("exclude", "^$"),
-            target=entry.get("target"),
-            flags=(*catalogue["flags"], *entry["flags"]),
-        )
-        for entry in catalogue["projects"]
-    )
+    fix = "install compiler-opt again"
+    catalogue = files.read_json(path, fix)
+    for entry in catalogue["projects"]:
+        entry["archive"] = Archive(entry["pypi"], entry["archive"], entry["sha256"])
+        entry["flags"] = catalogue["flags"] + entry["flags"]
+    return files.decode(catalogue["projects"], tuple[PublicProject, ...], path, fix)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
@@ -33,6 +34,7 @@ from compiler_opt.quiet_tf import tf
 
 FORMAT_VERSION = 1
 Traces = files.StrPath | Sequence[files.StrPath]
+_Declared = list[tuple[str, Source, str, tuple[files.Positive, ...]]]  # as in Feature
 _AGAIN = "compiler-opt trace CORPUS --out FILE"
 
 
@@ -207,19 +209,12 @@ def _features_of(path: Path) -> tuple[Feature, ...]:
 
 def _declared(path: Path, context: Any) -> list[Feature]:
     version = max(context["format_version"].int64_list.value, default=0)
-    if version > FORMAT_VERSION:
-        raise CompilerOptError(
-            f"{path} has trace format {version}; this release reads up to {FORMAT_VERSION}",
-            "upgrade compiler-opt",
-        )
-    with contextlib.suppress(ValueError, TypeError, IndexError, RecursionError):
-        features = [
-            Feature(name, Source(source), dtype, tuple(map(int, shape)))
-            for name, source, dtype, shape in json.loads(context["features"].bytes_list.value[0])
-        ]
+    files.decode({"version": version}, dict, path, newest=FORMAT_VERSION)
+    with contextlib.suppress(ValueError, IndexError, RecursionError):
+        rows = msgspec.json.decode(context["features"].bytes_list.value[0], type=_Declared)
         # Names become file names in a vocabulary.
-        if all(NAME.fullmatch(f.name) and f.dtype in DTYPES and f.width > 0 for f in features):
-            return features
+        if all(NAME.fullmatch(name) and dtype in DTYPES for name, _, dtype, _ in rows):
+            return [Feature(*row) for row in rows]
     raise CompilerOptError(f"the list of features in {path} is damaged", _AGAIN)
 
 
