@@ -228,35 +228,6 @@ def swap_in(draft: Path, path: Path) -> bool:
     return True
 
 
-def require_replaceable(path: Path, marker: str) -> None:
-    """Refuses a folder that holds anything, unless the glob `marker` shows it is our own."""
-    if path.exists() and not path.is_dir():
-        raise CompilerOptError(f"{path} is a file", "give the name of a folder to write")
-    if path.is_dir() and any(path.iterdir()) and not any(path.glob(marker)):
-        raise CompilerOptError(
-            f"{path} already holds other files (and no {marker}), which would be lost",
-            "give a new or empty folder",
-        )
-
-
-@contextlib.contextmanager
-def new_folder(path: Path, marker: str) -> Iterator[Path]:
-    """A folder to fill beside `path`, which replaces it only if the block succeeds."""
-    require_replaceable(path, marker)
-    path = path.resolve()
-    partial = _beside(path)
-    try:
-        with _naming(path):
-            partial.mkdir()
-            yield partial
-            if path.exists():
-                _exchange(partial, path)
-            else:
-                partial.rename(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
 def _exchange(first: Path, second: Path) -> None:
     """Swaps two folders; in one step where the file system can."""
     at_cwd, exchange = -100, 2
