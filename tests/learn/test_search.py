@@ -1,0 +1,45 @@
+"""What tuning tries next, after a batch of flips did not make the link smaller."""
+
+from support import constant_policy, make_corpus
+
+from compiler_opt.attribution import flips
+from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.corpus.format import load_projects
+from compiler_opt.learn.learners.explorer import build_flipped
+from compiler_opt.learn.learners.search import _split
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.workers import Workers
+
+
+def callee(name, callers):
+    """Inlining it pays if it has one caller, and costs if it has several."""
+    work = "".join(f"{name}_sink(x, {n});" for n in range(7))
+    text = f"void {name}_sink(int, int); static void {name}(int x) {{ {work} }}\n"
+    calls = (f"void {name}{n}(int x) {{ {name}(x); {name}_sink({n}, 9); }}" for n in range(callers))
+    return text + "\n".join(calls)
+
+
+def test_a_rejected_batch_loses_its_harmful_flips_or_else_its_worse_half(
+    llvm, random_policy, tmp_path
+):
+    source = callee("a", 1) + callee("b", 1) + callee("shared", 4)
+    projects = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": source}})], llvm)
+    advisor = advisor_for(llvm, constant_policy(random_policy(), -5))
+    with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
+        builder = Builder(pool, 1)
+        base = CallGraph(builder.build(projects, advisor)[0], builder.objective)
+
+        def flip(function):
+            parts = flips.parts_of(base, (function,))
+            return flips.flip_of((function,), parts, parts)
+
+        def split(*batch):
+            (trial,) = build_flipped(builder, [base], [batch], advisor)
+            return _split(base, trial.other, batch)
+
+        first, second, harmful = sorted(map(flip, base.rows), key=lambda made: len(made.parts))
+        assert split(harmful, first, second) == [first, second]
+        assert split(first, second) == [first]
+        assert split(first) == split(harmful) == []

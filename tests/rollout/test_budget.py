@@ -1,0 +1,41 @@
+"""The budget, against a plain model of it."""
+
+import contextlib
+import random
+
+import pytest
+
+from compiler_opt.rollout.budget import Budget, Overdrawn
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_it_grants_exactly_what_is_neither_spent_nor_reserved(seed):
+    chance = random.Random(seed)
+    total = chance.randrange(300)
+    budget, granted, reserves = Budget(total), 0, []
+    for _ in range(100):
+        action, amount = chance.choice(["spend", "reserve", "release"]), chance.randrange(40)
+        free = max(total - granted - sum(size for size, _ in reserves), 0)
+        assert budget.left == free
+        if action == "reserve":
+            reserves.append((amount, block := contextlib.ExitStack()))
+            block.enter_context(budget.reserving(amount))
+        elif action == "release" and reserves:
+            reserves.pop()[1].close()
+        elif amount > free:
+            with pytest.raises(Overdrawn):
+                budget.spend(amount)
+        else:
+            budget.spend(amount)
+            granted += amount
+        assert budget.spent == granted <= total
+
+
+def test_a_block_that_fails_leaves_the_budget_as_it_was():
+    budget = Budget(10)
+    with pytest.raises(Overdrawn), budget.reserving(8):
+        budget.spend(3)
+    with pytest.raises(KeyboardInterrupt), budget.uncounted():
+        budget.spend(50)
+        raise KeyboardInterrupt
+    assert (budget.total, budget.spent, budget.left) == (10, 0, 10)
