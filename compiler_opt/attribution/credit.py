@@ -16,7 +16,7 @@ _TOLERATED_RIVALRY = 0.35
 
 @dataclass(frozen=True)
 class Credit:
-    """The verdict on one part of a flip."""
+    """What inlining the calls in one part of a flip was measured to be worth."""
 
     flip: Flip
     part: Part
@@ -147,7 +147,7 @@ def _region(other: CallGraph, part: Part, side_effects: Mapping[int, set[int]]) 
 
 
 def _side_effects(base: CallGraph, other: CallGraph, flipped: set[int]) -> dict[int, set[int]]:
-    """caller -> callees, flipped by nobody, that it keeps alive in only one of the builds."""
+    """For each caller: the unflipped callees that it keeps alive in one build but not the other."""
     found = collections.defaultdict(set)
     for alive, gone in ((base, other), (other, base)):
         done = alive.sites["done"]

@@ -1,1 +1,1 @@
-"""Cloning, PPO, the counterfactual learner, and the loop that they share."""
+"""The stages that make or improve a policy: `warmstart`, `train`, `tune` and `shrink`."""

@@ -1,4 +1,4 @@
-"""Every hyperparameter of learning. Constructing a class gives the values in force.
+"""The hyperparameters that gin can set. Constructing a class gives the values in force.
 
 This module must not import TensorFlow: bindings are checked before any work starts.
 """

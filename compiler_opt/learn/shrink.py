@@ -136,7 +136,7 @@ def shrink(
 
 
 class _Search:
-    """Every build adds the call sites that it met to those on which the original is imitated."""
+    """Shrinks step by step. Each build adds its call sites to the examples to imitate."""
 
     def __init__(
         self,
@@ -247,7 +247,7 @@ def _all_lose_too_much(
 
 
 def _finished(policy: Policy, original: Candidate, cost: Cost) -> Policy:
-    """With a record of how it was made, and no census that it does not read."""
+    """The policy to save: with its provenance, and without a census that it no longer reads."""
     record = {"from_macs": original.macs, "cost": cost, "gin": hyperparameters.current()}
     reads_census = any(feature.source is Source.CENSUS for feature in policy.used)
     return dataclasses.replace(

@@ -92,7 +92,7 @@ def _choose_features(reader: TraceReader, name: FeatureSet | None) -> Sequence[F
 def _sample(
     reader: TraceReader, features: Sequence[Feature], most: int, seed: int
 ) -> tuple[Floats, NDArray[np.bool_]]:
-    """Every decision, or an even sample of `most`: those that draw the lowest lots."""
+    """All decisions, or a uniform sample of `most` of them, taken in bounded memory."""
     random = np.random.default_rng(seed)
     held: list[tuple[Floats, NDArray[np.bool_], NDArray[np.float64]]] = []
     count = 0

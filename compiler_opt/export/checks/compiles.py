@@ -53,7 +53,7 @@ class Compiles:
 
 @contextlib.contextmanager
 def open_compiles(corpus: Corpora, workers: Workers) -> Iterator[Compiles]:
-    """Always on this machine. Leaving the block leaves no clang behind."""
+    """Compiles on this machine, never a cluster. Leaving the block leaves no clang behind."""
     llvm = find_llvm(workers.clang)
     with (
         tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch,
@@ -67,7 +67,7 @@ def open_compiles(corpus: Corpora, workers: Workers) -> Iterator[Compiles]:
 
 
 def _sample_of(modules: list[Module]) -> list[Module]:
-    """Modules spread over the range of sizes, short of the largest."""
+    """A few modules of evenly spread sizes. The largest is left out, as it is slow."""
     modules = sorted(modules, key=lambda module: module.bitcode.stat().st_size)
     places = {len(modules) * (i + 1) // (CORPUS_MODULES + 2) for i in range(CORPUS_MODULES)}
     return modules if len(modules) <= CORPUS_MODULES else [modules[i] for i in sorted(places)]

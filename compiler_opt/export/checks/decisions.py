@@ -74,7 +74,10 @@ class Recording:
 def agreement(
     recording: Recording, policy: Policy | None, votes: Mapping[str, NDArray[np.bool_]]
 ) -> Finding:
-    """`votes` has each form's decisions; the first is the reference unless there is a policy."""
+    """Checks that every form of the model (SavedModel, TFLite, AOT) decides alike.
+
+    `votes` has each form's decisions. They are compared with the policy's, or else the first's.
+    """
     scores = recording.sites["score"]
     if policy:
         scores = policy.scores(recording.values(policy.used_names))
@@ -95,7 +98,7 @@ def agreement(
 def release_mode(
     compiles: Compiles, recording: Recording, plugin: Path, policy: Policy | ForeignPolicy
 ) -> Finding:
-    """`plugin` is LLVM's release mode around the AOT object."""
+    """Checks the objects that `plugin`, LLVM's release mode around the AOT object, compiles."""
     started = [compiles.compile(r.module, DeployedAdvisor(plugin)) for r in recording.modules]
     same, different, excused = 0, [], []
     for recorded, future in zip(recording.modules, started, strict=True):

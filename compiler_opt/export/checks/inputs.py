@@ -38,7 +38,10 @@ def effect(
     kept: frozenset[str] | None,
     reach: Mapping[str, Reach],
 ) -> Finding:
-    """`kept` is None if there is no AOT object; pruned inputs have their own finding."""
+    """Checks that each input can change the model's output.
+
+    `kept` names the inputs of the AOT object, if there is one. Pruned ones are reported apart.
+    """
     unused = policy.unused if policy else frozenset()
     names = [f.name for f in model.features if kept is None or f.name in kept]
     faults = {n: reach[n].reason or "" for n in names if reach[n].status != "live"}

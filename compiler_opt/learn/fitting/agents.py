@@ -45,7 +45,7 @@ class ZeroValue(Network):
 
 
 def two_logits(scores: tf.Tensor) -> tf.Tensor:
-    """Of keeping the call and of inlining it, whose softmax is sigmoid(score)."""
+    """The logits of keeping and of inlining a call. Their softmax gives sigmoid(score)."""
     return tf.stack([tf.zeros_like(scores), scores], -1)
 
 
@@ -56,7 +56,7 @@ def specs(stack: keras.Sequential) -> tuple[Any, Any]:
 
 
 def one_step(observation: tf.Tensor, action: tf.Tensor, policy_info: Any = ()) -> Trajectory:
-    """Decisions drawn from anywhere within their episodes."""
+    """A batch of unrelated decisions, as the trajectory of length one that an agent takes."""
     middle = tf.fill(tf.shape(action), StepType.MID)
     zeros = tf.zeros_like(action, tf.float32)
     return Trajectory(middle, observation, action, policy_info, middle, zeros, zeros + 1)

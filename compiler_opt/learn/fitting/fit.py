@@ -14,7 +14,7 @@ from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.quiet_tf import tf
 
-_LEARNING_RATE = 1e-3
+_LEARNING_RATE = 1e-3  # Adam's usual; Optimiser.learning_rate overrides it
 _SUREST = 4.0  # the largest score that a target asks for, so that it can still be overruled
 
 

@@ -21,7 +21,7 @@ def macs(policy: Policy) -> int:
 
 
 def fewest_macs(policy: Policy) -> int:
-    """Of the least that can remain: its narrowest feature, and one unit in each layer."""
+    """The cost of the smallest possible network: the narrowest feature, and a unit per layer."""
     return 2 * min(feature.width for feature in policy.used) + len(policy.layers) - 1
 
 
@@ -61,7 +61,7 @@ class Groups:
         return [2 * features + scaling, *(2 * weights for weights in units)]
 
     def without_dead(self, policy: Policy) -> Policy:
-        """`policy`, of the shape that these groups were made for, less the dead ones."""
+        """`policy` without the dead groups. It must have the shape that they were made for."""
         layers = tuple(
             Layer(layer.kernel[np.ix_(rows, columns)], layer.bias[columns])
             for layer, (rows, columns) in zip(

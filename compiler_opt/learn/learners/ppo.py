@@ -198,7 +198,7 @@ def _tasks(round_: Round) -> list[_Task]:
 def _roll_out(
     round_: Round, policy: Policy, tasks: Sequence[_Task], rollouts: int
 ) -> list[_Episode]:
-    """Samples each module several times. One whose rollouts all cost the same teaches nothing."""
+    """Samples each module several times. Those whose rollouts all cost the same are dropped."""
     advisor: Any = advisor_for(round_.builder.llvm, policy)
     jobs = [
         Job(task.module, dataclasses.replace(advisor, seed=int(round_.random.integers(1 << 62))))

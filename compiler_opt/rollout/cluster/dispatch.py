@@ -190,7 +190,7 @@ class Dispatcher:
             progress.say(self._refused[worker.address])
 
     def _forget(self, worker: _Worker) -> None:
-        """If it is in fact alive, the next poll greets it anew."""
+        """Drops a worker that seems dead. If it is alive, the next poll takes it on again."""
         if self._known.get(worker.address) is worker:
             if self._ready.get(worker.address) is worker:
                 self._any_left = True

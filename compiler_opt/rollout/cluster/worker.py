@@ -53,7 +53,7 @@ class Session:
 
 @dataclass(frozen=True)
 class Order:
-    """A job whose bulk has been replaced by names in the worker's cache."""
+    """A job whose large files are replaced by their names in the worker's cache."""
 
     module: Module  # with the coordinator's paths
     advisor: Advisor  # without its model or scorer
@@ -90,7 +90,7 @@ _state = _State()
 
 @functools.cache
 def code_digest() -> str:
-    """Of the sources that both ends must agree on, for results to be equal and to unpickle."""
+    """A hash of the source files that must be equal on the coordinator and on every worker."""
     here = Path(__file__)
     sources = [here, *sorted((here.parents[2] / "toolchain").rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
@@ -159,7 +159,7 @@ def reproducer(llvm: Llvm, module: Module) -> str:
 
 
 def _outcome(llvm: Llvm, order: Order, session: Session) -> Compiled | CompileError:
-    """A failure is believed only if it was not we, or the batch system, who ended clang."""
+    """Compiles one order. A clang that was killed from outside does not count as a failure."""
     signalled = False
     while session.name not in _state.abandoned:
         kills = _state.kills
