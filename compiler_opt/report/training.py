@@ -25,6 +25,11 @@ def show_training(result: TrainResult, run: StrPath) -> None:
         f"Stopped after {result.compiles:,} compiles and {minutes}:{seconds:02} minutes, "
         f"because {_STOPS[result.stopped]}.",
     ]
+    if result.evaluation.set_aside:
+        lines.append(
+            "It did not learn from the modules that were set aside, so more may be gained. "
+            "Run the same command again to retry them."
+        )
     measured = result.evaluation.total.modules
     if measured + len(result.evaluation.set_aside) < result.corpus_modules:
         lines.append(
