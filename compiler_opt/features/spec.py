@@ -95,7 +95,7 @@ PLUGIN_FEATURES = (
     Feature("callee_is_noreturn", Source.PLUGIN),
     Feature("callee_is_cxx", Source.PLUGIN),
     Feature("callee_is_std", Source.PLUGIN),
-    Feature("callee_is_destructor", Source.PLUGIN),
+    Feature("callee_is_dtor", Source.PLUGIN),
     Feature("callee_has_inline_hint", Source.PLUGIN),
     Feature("caller_is_local", Source.PLUGIN),
     Feature("caller_is_discardable", Source.PLUGIN),
@@ -166,12 +166,31 @@ NAME_FEATURES = (
     Feature("call_shared_prefix", Source.PLUGIN),
 )
 
+# For LTO builds: the phase, and what a link knows.
+LINK_FEATURES = (
+    Feature("phase_is_pre_link", Source.PLUGIN),
+    Feature("phase_is_link", Source.PLUGIN),
+    Feature("phase_is_full_lto", Source.PLUGIN),
+    Feature("phase_is_round", Source.PLUGIN),
+    Feature("callee_is_exported", Source.PLUGIN),
+    Feature("caller_is_exported", Source.PLUGIN),
+    Feature("callee_is_imported", Source.PLUGIN),
+    Feature("caller_is_imported", Source.PLUGIN),
+    Feature("callee_live_calls", Source.PLUGIN),
+    Feature("caller_is_dead", Source.PLUGIN),
+    Feature("link_balance", Source.PLUGIN, "float32"),
+)
+
+# By successor. The plugin still computes these, for the stored policies that use them.
+SUPERSEDED = {"callee_is_dtor": Feature("callee_is_destructor", Source.PLUGIN)}
+
 # In the extended set only when `Features.optional` names them.
 _OPTIONAL = {
     "callee_opcodes": (Feature("callee_opcodes", Source.PLUGIN, shape=(24,)),),
     "names": NAME_FEATURES,
 }
 OPTIONAL_FEATURES = tuple(feature for group in _OPTIONAL.values() for feature in group)
+_COMPUTED = (*PLUGIN_FEATURES, *OPTIONAL_FEATURES, *LINK_FEATURES, *SUPERSEDED.values())
 
 # LLVM has these, but ml-compiler-opt's spec and vocabularies do not.
 NEWER_THAN_ML_COMPILER_OPT = frozenset(
@@ -184,7 +203,7 @@ def feature_set(name: FeatureSet) -> tuple[Feature, ...]:
     if name not in ("llvm", "extended"):
         raise CompilerOptError(f"there is no feature set {name!r}", "use llvm or extended")
     settings = FeatureSettings()
-    built_in = {f.name: f for f in (*LLVM_FEATURES, *PLUGIN_FEATURES, *OPTIONAL_FEATURES)}
+    built_in = {f.name: f for f in (*LLVM_FEATURES, *_COMPUTED)}
     features = {f.name: f for f in (*LLVM_FEATURES, *PLUGIN_FEATURES)}
     features |= {f.name: f for group in settings.optional for f in _OPTIONAL[group]}
     for lines, source in ((settings.clang, Source.LLVM), (settings.plugin, Source.PLUGIN)):
@@ -197,7 +216,9 @@ def feature_set(name: FeatureSet) -> tuple[Feature, ...]:
                 )
             features[feature.name] = feature
     require_inputs(features.values())
-    if unknown := sorted(set(settings.without) - features.keys()):
+    renamed = {old.name: name for name, old in SUPERSEDED.items()}
+    without = {renamed.get(name, name) for name in settings.without}
+    if unknown := sorted(without - features.keys()):
         raise CompilerOptError(
             f"Features.without names {', '.join(unknown)}, which the spec does not have",
             "docs/features.md lists the features",
@@ -205,8 +226,7 @@ def feature_set(name: FeatureSet) -> tuple[Feature, ...]:
     chosen = tuple(
         feature
         for feature in features.values()
-        if feature.name not in settings.without
-        and (name == "extended" or feature.source is Source.LLVM)
+        if feature.name not in without and (name == "extended" or feature.source is Source.LLVM)
     )
     if not chosen:
         raise CompilerOptError("Features.without leaves no feature", "name fewer")
@@ -224,7 +244,7 @@ def _from_line(line: str, source: Source) -> Feature:
 
 def require_computable(features: Iterable[Feature]) -> None:
     """Stops before any compile if the plugin cannot have the code for one of these features."""
-    ours = {feature.name for feature in (*PLUGIN_FEATURES, *OPTIONAL_FEATURES)}
+    ours = {feature.name for feature in _COMPUTED}
     theirs = [f.name for f in features if f.source is not Source.LLVM and f.name not in ours]
     if theirs and not PluginSettings().sources:
         raise CompilerOptError(

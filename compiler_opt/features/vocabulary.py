@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import Vocabulary
-from compiler_opt.features.spec import NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS, Feature
+from compiler_opt.features.spec import NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS, SUPERSEDED, Feature
 from compiler_opt.outputs import kinds, rule
 
 FORMAT_VERSION = 1
@@ -43,6 +43,10 @@ def load_vocabulary(folder: files.StrPath, features: Sequence[Feature]) -> Vocab
         raise CompilerOptError(f"the vocabulary {folder} {cause}", fix)
     _require_known_version(folder / _DESCRIPTION, fix)
     paths = {f.name: folder / f"{f.name}{_SUFFIX}" for f in features if f.name not in NOT_INPUTS}
+    for name, old in SUPERSEDED.items():  # whose values are nearly all the same
+        older = folder / f"{old.name}{_SUFFIX}"
+        if name in paths and not paths[name].exists() and older.exists():
+            paths[name] = older
     if missing := [name for name, path in paths.items() if not path.exists()]:
         more = f"\nNor have {', '.join(missing[1:])}." if missing[1:] else ""
         raise CompilerOptError(

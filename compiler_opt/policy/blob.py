@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from compiler_opt.features.spec import Feature, Source, require_computable
 from compiler_opt.policy.census import Census
-from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, Override, Policy
-from compiler_opt.toolchain.decisions import edge_key, name_key
+from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, MAX_FRAME_GROWTH, Override, Policy
+from compiler_opt.toolchain.decisions import LINK_PREFIX, PHASES, edge_key, name_key
 
 _OVERRIDE = np.dtype([("key", "<u8"), ("fingerprint", "<u4"), ("inline", "<u4")])
 _NO_PROGRAM = 0xFFFFFFFF
+_MODES = (None, "heuristic", "network", "defer")
 
 
 def encode(
@@ -28,15 +29,39 @@ def encode(
     The plugin computes the features that the policy uses and those of `log_also`; LLVM's own are
     always logged. `census` stands in for the policy's.
     """
+    knows_phases = policy is None or policy.phases is not None
+    parts = [
+        _number(knows_phases),
+        *(_number(_MODES.index(policy.mode(p) if policy else "heuristic")) for p in PHASES),
+        _number(policy.link_round if policy else False),
+        _number(policy.growth_limit if policy else LLVM_GROWTH_LIMIT),
+        _number(policy.max_frame_growth if policy else MAX_FRAME_GROWTH),
+        encode_network(policy, log_also),
+    ]
+
+    def path(source: str) -> str:
+        return source if knows_phases else source.removeprefix(LINK_PREFIX)
+
+    census = census or (policy.census if policy else Census())
+    parts += [_number(len(census.programs)), *map(_array, census.programs)]
+    programs = {path(source): program for source, program in census.sources.items()}
+    overrides: dict[str, list[Override]] = {source: [] for source in programs}
+    for source, tuned in policy.overrides.items() if policy else ():
+        overrides.setdefault(path(source), []).extend(tuned)
+    parts.append(_number(len(overrides)))
+    for source in sorted(overrides):
+        parts += [_text(source), _number(programs.get(source, _NO_PROGRAM))]
+        parts.append(_array(_override_table(overrides[source], exact=not knows_phases)))
+    return b"".join(parts)
+
+
+def encode_network(policy: Policy | None, log_also: Sequence[Feature] = ()) -> bytes:
+    """The inputs and the layers alone (toolchain/cpp/network.h)."""
     used = policy.used if policy else ()
     names = {feature.name for feature in used}
     extra = [f for f in log_also if f.name not in names and f.source is not Source.LLVM]
     require_computable((*used, *extra))
-    parts = [
-        _number(policy is None or policy.follows_heuristic),
-        _number(policy.growth_limit if policy else LLVM_GROWTH_LIMIT),
-        _number(len(used) + len(extra)),
-    ]
+    parts = [_number(len(used) + len(extra))]
     for feature in (*used, *extra):
         parts += [_text(feature.name), _number(feature.width), _number(feature.name in names)]
         if policy and feature.name in names:
@@ -47,31 +72,23 @@ def encode(
     parts.append(_number(len(layers)))
     for layer in layers:
         parts += [_number(len(layer.kernel)), _floats(layer.kernel), _floats(layer.bias)]
-
-    census = census or (policy.census if policy else Census())
-    parts += [_number(len(census.programs)), *map(_array, census.programs)]
-    overrides = policy.overrides if policy else {}
-    sources = sorted({*census.sources, *overrides})
-    parts.append(_number(len(sources)))
-    for source in sources:
-        parts += [_text(source), _number(census.sources.get(source, _NO_PROGRAM))]
-        parts.append(_array(_override_table(overrides.get(source, ()))))
     return b"".join(parts)
 
 
 def encode_forced(overrides: Iterable[Override]) -> bytes:
-    """Overrides for one compile. They come before the policy's own."""
-    return _override_table(overrides).tobytes()
+    """Overrides for one compile, or for every module of one link. They precede the policy's own."""
+    return _override_table(overrides, exact=False).tobytes()
 
 
-def _override_table(overrides: Iterable[Override]) -> NDArray[Any]:
-    by_key = {
-        edge_key(0 if o.caller is None else name_key(o.caller), name_key(o.callee)): o
-        for o in overrides
-    }
-    return np.array(
-        [(k, by_key[k].fingerprint, by_key[k].inline) for k in sorted(by_key)], _OVERRIDE
-    )
+def _override_table(overrides: Iterable[Override], exact: bool) -> NDArray[Any]:
+    """Statics of one name share a key, so an edge has a row for each fingerprint. The last wins."""
+    edges: dict[int, dict[int, bool]] = {}
+    for o in overrides:
+        caller = 0 if o.caller is None else name_key(o.caller, exact=exact)
+        rows = edges.setdefault(edge_key(caller, name_key(o.callee, exact=exact)), {})
+        rows.pop(o.fingerprint, None)
+        rows[o.fingerprint] = o.inline
+    return np.array([(k, *row) for k in sorted(edges) for row in edges[k].items()], _OVERRIDE)
 
 
 def _number(value: int) -> bytes:

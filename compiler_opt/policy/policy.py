@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -15,9 +15,15 @@ from compiler_opt.features.quantiles import Vocabulary, is_constant, split_colum
 from compiler_opt.features.spec import Feature, Source, require_inputs
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.scaling import Floats, Scaling
+from compiler_opt.toolchain.decisions import PHASES, Phase
 
 HIDDEN_UNITS = (96, 48)
 LLVM_GROWTH_LIMIT = 2
+MAX_FRAME_GROWTH = 256  # bytes
+NO_FRAME_BOUND = (1 << 31) - 1  # as `max_frame_growth`, it switches the stack rule off
+
+# Who decides in a phase. "defer" inlines only what it must, and leaves the rest to the link.
+Mode = Literal["network", "heuristic", "defer"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +58,18 @@ class Policy:
     overrides: Mapping[str, tuple[Override, ...]] = field(default_factory=dict)  # by source path
     provenance: Mapping[str, Any] = field(default_factory=dict)  # how it was made
     growth_limit: int = LLVM_GROWTH_LIMIT  # inlining stops once a module's IR has grown so much
+    max_frame_growth: int = MAX_FRAME_GROWTH  # what inlining may add to a frame beyond plain -Oz
+    # An unlisted phase is left to LLVM. None, as in format 1, decides wherever it is loaded.
+    phases: Mapping[Phase, Mode] | None = None
+    link_round: bool = False  # whether to add a round of merging and inlining to a full LTO link
 
     def __post_init__(self) -> None:
+        require_frame_growth(self.max_frame_growth)
+        for phase, mode in (self.phases or {}).items():
+            if phase not in PHASES or mode not in get_args(Mode):
+                raise ValueError(f"there is no phase {phase!r} with a mode {mode!r}")
+            if mode == "defer" and not phase.endswith("pre-link"):
+                raise ValueError(f"the phase {phase} has no link to defer to")
         require_inputs(self.features)
         _require_vocabulary(self.used, self.vocabulary)
         width = 2 * sum(feature.width for feature in self.used)
@@ -63,6 +79,11 @@ class Policy:
             width = len(layer.bias)
         if width != 1:
             raise ValueError("the last layer must have one output")
+
+    def mode(self, phase: Phase) -> Mode | None:
+        """Who decides in `phase`. None is LLVM's heuristic, without even the overrides."""
+        mode = "network" if self.phases is None else self.phases.get(phase)
+        return "heuristic" if mode == "network" and self.follows_heuristic else mode
 
     @functools.cached_property
     def used(self) -> tuple[Feature, ...]:
@@ -131,6 +152,14 @@ def new_policy(
         for rows, columns in itertools.pairwise([inputs, *hidden, 1])
     )
     return Policy(tuple(features), {f.name: vocabulary[f.name] for f in features}, layers, unused)
+
+
+def require_frame_growth(bound: int) -> None:
+    if not 0 <= bound <= NO_FRAME_BOUND:
+        raise CompilerOptError(
+            f"a frame cannot grow by {bound} bytes",
+            f"give --max-frame-growth a number from 0 to {NO_FRAME_BOUND}",
+        )
 
 
 def _require_vocabulary(features: Sequence[Feature], vocabulary: Vocabulary) -> None:

@@ -19,9 +19,18 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, Source
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.census import FACTS, Census
-from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, Layer, Override, Policy
+from compiler_opt.policy.policy import (
+    LLVM_GROWTH_LIMIT,
+    MAX_FRAME_GROWTH,
+    NO_FRAME_BOUND,
+    Layer,
+    Mode,
+    Override,
+    Policy,
+)
+from compiler_opt.toolchain.decisions import PHASES, Phase
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "policy.json"
 _ARRAYS = "arrays.npz"
 # By feature set. Each goes by the name of its folder.
@@ -63,6 +72,10 @@ class _Description(msgspec.Struct):
     census: _Census
     overrides: dict[str, list[_Override]]
     growth_limit: files.Positive = LLVM_GROWTH_LIMIT
+    # From format 2 on.
+    max_frame_growth: Annotated[int, msgspec.Meta(ge=0, le=NO_FRAME_BOUND)] = MAX_FRAME_GROWTH
+    phases: dict[Phase, Mode] | None = None
+    link_round: bool = False
 
 
 def policy_folder(name: files.StrPath) -> Path:
@@ -125,9 +138,12 @@ def load_arrays(path: Path, fix: str) -> dict[str, NDArray[Any]]:
 
 
 def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The policy as JSON and named arrays."""
-    description = {
-        "format_version": FORMAT_VERSION,
+    """The policy as JSON and named arrays, in the oldest format that can hold it.
+
+    Stored runs know their starting policy by a digest of this, so format 1 must stay as it is.
+    """
+    description: dict[str, Any] = {
+        "format_version": 1,
         "features": [
             {"name": f.name, "source": f.source.value, "dtype": f.dtype, "shape": list(f.shape)}
             for f in policy.features
@@ -143,6 +159,14 @@ def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
             for source, overrides in policy.overrides.items()
         },
     }
+    phases = policy.phases
+    if phases is not None or policy.link_round or policy.max_frame_growth != MAX_FRAME_GROWTH:
+        description |= {
+            "format_version": FORMAT_VERSION,
+            "max_frame_growth": policy.max_frame_growth,
+            "phases": None if phases is None else {p: phases[p] for p in PHASES if p in phases},
+            "link_round": policy.link_round,
+        }
     arrays: dict[str, NDArray[Any]] = {f"vocabulary/{n}": q for n, q in policy.vocabulary.items()}
     for index, layer in enumerate(policy.layers):
         arrays |= {f"kernel/{index}": layer.kernel, f"bias/{index}": layer.bias}
@@ -187,4 +211,7 @@ def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Polic
         },
         provenance=stored.provenance,
         growth_limit=stored.growth_limit,
+        max_frame_growth=stored.max_frame_growth,
+        phases=stored.phases,
+        link_round=stored.link_round,
     )

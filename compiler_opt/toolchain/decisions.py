@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.errors import CompilerOptError
+
+Phase = Literal["no-lto", "thin-pre-link", "thin-link", "full-pre-link", "full-link"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
+LINK_PREFIX = "link:"  # starts the source of a module in a link, unless the policy has no phases
 
 FUNCTION = np.dtype(
     [("key", "<u8"), ("shape", "<u8"), ("fingerprint", "<u4"), ("local", "<u2"), ("pinned", "<u2")]
@@ -28,6 +33,8 @@ SITE = np.dtype(
     ]
 )
 _DTYPES = {"float": "float32", "double": "float64"}
+_ARRAYS_PER_MODULE = 8
+_RENAMING = re.compile(rb"(\.\d{1,9})+\Z")  # `withoutRenaming` in cpp/names.h
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Decisions:
     names: tuple[str, ...]  # of the functions; empty from the channel, which has none
     functions: NDArray[Any]  # of FUNCTION, in the order of `names`
     first_calls: NDArray[np.uint32]  # (caller, callee) for each call before any inlining
+    phase: Phase = "no-lto"
 
     def __len__(self) -> int:
         return len(self.sites)
@@ -73,11 +81,17 @@ def numpy_dtype(c_type: str) -> str:
     return _DTYPES.get(c_type, c_type.removesuffix("_t"))
 
 
-def name_key(name: str | bytes) -> int:
-    """The hash by which the plugin knows a function."""
+def name_key(name: str | bytes, *, exact: bool = False) -> int:
+    """The hash by which the plugin knows a function, the same in every phase and every link.
+
+    It leaves out what LTO appends to the name of a static: ThinLTO's `.llvm.N` and, unless `exact`,
+    full LTO's `.N`. So statics of one name share a key.
+    """
     data = name.encode(errors="surrogateescape") if isinstance(name, str) else name
-    digest = hashlib.md5(data.partition(b".llvm.")[0], usedforsecurity=False).digest()
-    return int.from_bytes(digest[:8], "little")
+    data = data.partition(b".llvm.")[0]
+    if not exact and b"." in data:
+        data = _RENAMING.sub(b"", data)
+    return int.from_bytes(hashlib.md5(data, usedforsecurity=False).digest()[:8], "little")
 
 
 def edge_key(caller: int, callee: int) -> int:
@@ -87,31 +101,35 @@ def edge_key(caller: int, callee: int) -> int:
 
 
 def parse_log(data: bytes) -> Decisions:
-    """Reads a log. It has a part for each run of the inliner; usually there is one."""
+    """Reads the log of one module. A linker may log an empty one too, which is passed over."""
+    return max(_modules(data), key=lambda module: len(module.names))
+
+
+def parse_logs(data: bytes) -> list[Decisions]:
+    """Reads a link's log: its modules, in an order that does not depend on its threads' timing."""
+    return [module for module in _modules(data) if module.names or module.phase != "full-link"]
+
+
+def _modules(data: bytes) -> list[Decisions]:
     arrays = list(_arrays(data))
-    if not arrays or len(arrays) % 7:
+    if not arrays or len(arrays) % _ARRAYS_PER_MODULE:
         raise ValueError("the plugin's log is truncated")
-    columns = tuple(Column(n, numpy_dtype(t), w) for n, t, w in json.loads(arrays[0]))
-    names: list[str] = []
-    sites: list[NDArray[Any]] = []
-    functions, calls, values = [], [], []
-    for start in range(0, len(arrays), 7):
-        _, _, part_names, part_functions, part_calls, part_sites, rows = arrays[start : start + 7]
-        functions.append(np.frombuffer(part_functions, FUNCTION))
-        calls.append(np.frombuffer(part_calls, "<u4").reshape(-1, 2) + np.uint32(len(names)))
-        sites.append(np.array(np.frombuffer(part_sites, SITE)))
-        sites[-1]["caller"] += len(names)
-        sites[-1]["callee"] += len(names)
-        values.append(np.frombuffer(rows, "<f4").reshape(-1, sum(c.width for c in columns)))
-        names += part_names.decode(errors="surrogateescape").split("\0")[:-1]
+    starts = range(0, len(arrays), _ARRAYS_PER_MODULE)
+    return [_module(*part) for part in sorted(arrays[i : i + _ARRAYS_PER_MODULE] for i in starts)]
+
+
+def _module(*arrays: bytes) -> Decisions:
+    header, source, phase, names, functions, calls, sites, rows = arrays
+    columns = tuple(Column(n, numpy_dtype(t), w) for n, t, w in json.loads(header))
     return Decisions(
         columns=columns,
-        values=np.concatenate(values),
-        sites=np.concatenate(sites),
-        source=arrays[1].decode(errors="surrogateescape"),
-        names=tuple(names),
-        functions=np.concatenate(functions),
-        first_calls=calls[0],
+        values=np.frombuffer(rows, "<f4").reshape(-1, sum(c.width for c in columns)).copy(),
+        sites=np.frombuffer(sites, SITE).copy(),
+        source=source.decode(errors="surrogateescape"),
+        names=tuple(names.decode(errors="surrogateescape").split("\0")[:-1]),
+        functions=np.frombuffer(functions, FUNCTION).copy(),
+        first_calls=np.frombuffer(calls, "<u4").reshape(-1, 2).copy(),
+        phase=PHASES[phase[0]],
     )
 
 

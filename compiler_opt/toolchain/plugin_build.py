@@ -18,8 +18,9 @@ from compiler_opt.toolchain.settings import PluginSettings
 
 SOURCES = Path(__file__).with_name("cpp")
 _CORE = (
-    *("model.cpp", "names.cpp", "functions.cpp", "features.cpp"),
-    *("log.cpp", "advisor.cpp", "entry.cpp"),
+    *("model.cpp", "names.cpp", "uses.cpp", "functions.cpp", "features.cpp", "log.cpp"),
+    *("stack.cpp", "linking.cpp", "session.cpp", "advisor.cpp", "merge.cpp", "round.cpp"),
+    "entry.cpp",
 )
 # Without contraction the network's sums round alike on every processor.
 _FLAGS = ("-O2", "-fPIC", "-DNDEBUG", "-fvisibility=hidden", "-ffp-contract=off", "-w")

@@ -1,15 +1,18 @@
 // LLVM's ML inline advisor, with the policy's network in place of a model.
 #include "advisor.h"
-#include "log.h"
+#include "linking.h"
 #include "site.h"
 
+#include "llvm/Analysis/AssumptionCache.h"
+#include "llvm/Analysis/BlockFrequencyInfo.h"
 #include "llvm/Analysis/OptimizationRemarkEmitter.h"
+#include "llvm/Analysis/ProfileSummaryInfo.h"
+#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/Config/llvm-config.h"
-#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Format.h"
+#include "llvm/Support/MD5.h"
 
 #include <cmath>
-#include <random>
 
 using namespace llvm;
 
@@ -41,14 +44,6 @@ auto buffersFor(Module &M) {
 }
 #endif
 
-/// At -O2 clang marks cold functions `optsize`; that is no request for size.
-bool wantsSize(const Function &F, const InlineParams &Params) {
-  return F.hasMinSize() ||
-         (F.hasOptSize() &&
-          (!F.hasFnAttribute(Attribute::Cold) ||
-           Params.DefaultThreshold <= InlineConstants::OptSizeThreshold));
-}
-
 const char *typeName(const TensorSpec &Spec) {
 #define NAME_IF(Type, Name)                                                    \
   if (Spec.type() == TensorType::Name)                                         \
@@ -58,48 +53,54 @@ const char *typeName(const TensorSpec &Spec) {
   return "unknown";
 }
 
-/// LLVM stops inlining in a module whose IR has doubled. It does not count
-/// inline functions as gone once inlined, so a good policy can get there.
-void setGrowthLimit(uint64_t Factor) {
-  constexpr const char *Name = "ml-advisor-size-increase-threshold";
-  cl::Option *Limit = cl::getRegisteredOptions().lookup(Name);
-  if (Limit && !Limit->getNumOccurrences())
-    Limit->addOccurrence(0, Name, std::to_string(Factor));
-}
-
-const Model &model() {
-  static const Model Loaded = [] {
-    Model Read(settings().ModelBytes);
-    setGrowthLimit(Read.GrowthLimit);
-    return Read;
-  }();
-  return Loaded;
+Phase phaseOf(ThinOrFullLTOPhase Given) {
+  switch (Given) {
+  case ThinOrFullLTOPhase::ThinLTOPreLink:
+    return Phase::ThinPreLink;
+  case ThinOrFullLTOPhase::ThinLTOPostLink:
+    return Phase::ThinLink;
+  case ThinOrFullLTOPhase::FullLTOPreLink:
+    return Phase::FullPreLink;
+  case ThinOrFullLTOPhase::FullLTOPostLink:
+    return Phase::FullLink;
+  default:
+    return Phase::NoLto;
+  }
 }
 
 class Advisor final : public MLInlineAdvisor {
 public:
-  Advisor(Module &M, ModuleAnalysisManager &MAM, InlineParams Params,
+  Advisor(std::shared_ptr<Session> Run, Module &M, InlineParams Params,
           InlineContext Context)
-      : MLInlineAdvisor(M, MAM, buffersFor(M),
-                        [this](CallBase &CB) { return heuristic(CB); }),
-        Params(Params), Default(M, FAM, Params, Context),
-        Source(M.getSourceFileName()), Tables(model().tablesFor(Source)),
-        Known(M, Tables.Census), Random(settings().Seed) {
+      : MLInlineAdvisor(M, *Run->Analyses, buffersFor(M),
+                        [this](CallBase &CB) {
+                          const Verdict V = weigh(CB, true);
+                          return V.Heuristic && V.Fits;
+                        }),
+        Run(Run), Params(Params), Context(Context),
+        Default(M, FAM, Params, Context),
+        Profile(Run->Analyses->getResult<ProfileSummaryAnalysis>(M)),
+        State(Run->stateOf(M, phaseOf(Context.LTOPhase))),
+        Deciding(model().modeIn(State.Now)), Known(State.functions()),
+        Logged(State.Logged), Stack(State.Stack), Linking(M, State.Now) {
+    Known.forgetBodies();
+    Stack.startWalk(Run->Analyses->getResult<LazyCallGraphAnalysis>(M));
     bindInputs();
-    if (logging()) {
-      Logged.emplace();
+    if (Logged && !Logged->described()) {
       for (const TensorSpec &Spec : FeatureMap)
-        Logged->describe(Spec.name(), typeName(Spec),
-                         Spec.getElementCount());
+        Logged->describe(Spec.name(), typeName(Spec), Spec.getElementCount());
       for (const Binding &B : Bindings)
         if (B.Own)
           Logged->describe(B.Own->Name, "", B.Own->Width);
     }
   }
 
+  // LLVM offers no other hook between the inliner and the pass that drops
+  // available_externally bodies.
   ~Advisor() override {
-    if (Logged)
-      Logged->write(settings().LogPath, Source, Known);
+    if (Stack.anyDeparture())
+      Linking.defineMissing(
+          [&](Module &Copy) { Run->inlinePlainly(Copy, Context.LTOPhase); });
   }
 
   void onPassEntry(LazyCallGraph::SCC *SCC) override {
@@ -112,10 +113,9 @@ public:
     forgetBodies(SCC);
   }
 
-  static bool logging() { return !settings().LogPath.empty(); }
-
 private:
   class Advice;
+  using Verdict = StackRule::Verdict;
 
   /// Where one of the model's inputs comes from.
   struct Binding {
@@ -139,7 +139,7 @@ private:
       else if (Own && Own->Width == I.Width)
         Bindings.push_back({Column, Own, 0});
       else
-        fail("the policy wants feature '" + I.Name.str() + "' with " +
+        fail("the policy wants feature '" + std::string(I.Name) + "' with " +
              std::to_string(I.Width) +
              " value(s), which neither this clang nor the plugin supplies");
     }
@@ -161,19 +161,51 @@ private:
   }
 
   void forgetBodies(LazyCallGraph::SCC *SCC) {
+    LocalUses.clear();
     if (!SCC)
       return;
     for (LazyCallGraph::Node &N : *SCC) {
       Record &R = Known[N.getFunction()];
       R.AsCallee.reset();
       R.AsCaller.reset();
+      Stack.remeasure(N.getFunction());
     }
   }
 
+  bool isPolicys(CallBase &CB) {
+    return Deciding != Mode::Unlisted && wantsSize(*CB.getCaller(), Params) &&
+           !Linking.concerns(CB);
+  }
+
+  /// What LLVM would do. It explains itself in remarks only where it decides.
   bool heuristic(CallBase &CB) {
-    std::unique_ptr<InlineAdvice> Given = Default.getAdvice(CB);
-    Given->recordUnattemptedInlining();
-    return Given->isInliningRecommended();
+    if (Deciding == Mode::Heuristic || !isPolicys(CB)) {
+      std::unique_ptr<InlineAdvice> Given = Default.getAdvice(CB);
+      Given->recordUnattemptedInlining();
+      return Given->isInliningRecommended();
+    }
+    return bool(getInlineCost(
+        CB, Params, FAM.getResult<TargetIRAnalysis>(*CB.getCalledFunction()),
+        [&](Function &F) -> AssumptionCache & {
+          return FAM.getResult<AssumptionAnalysis>(F);
+        },
+        [&](Function &F) -> const TargetLibraryInfo & {
+          return FAM.getResult<TargetLibraryAnalysis>(F);
+        },
+        [&](Function &F) -> BlockFrequencyInfo & {
+          return FAM.getResult<BlockFrequencyAnalysis>(F);
+        },
+        &Profile));
+  }
+
+  /// The verdict's `Heuristic` may be left false unless `WithHeuristic`.
+  Verdict weigh(CallBase &CB, bool WithHeuristic) {
+    WithHeuristic |= Deciding == Mode::Heuristic || Stack.isAsInPlainBuild(CB);
+    return Stack.weigh(CB, WithHeuristic && heuristic(CB));
+  }
+
+  void record(CallBase &CB, const Verdict &V, bool Inline) {
+    Stack.record(CB, V, Inline, wantsSize(*CB.getCaller(), Params));
   }
 
   /// Advice that the model had no part in, but that LLVM's counts must follow.
@@ -184,29 +216,49 @@ private:
   }
 
   std::unique_ptr<InlineAdvice> getAdviceImpl(CallBase &CB) override {
-    if (!wantsSize(*CB.getCaller(), Params))
-      return plainAdvice(CB, heuristic(CB));
+    if (Run->InRound && !wantsSize(*CB.getCaller(), Params))
+      return plainAdvice(CB, false);
+    if (!isPolicys(CB)) {
+      const Verdict V = weigh(CB, true);
+      record(CB, V, V.Heuristic && V.Fits);
+      return plainAdvice(CB, V.Heuristic && V.Fits);
+    }
     Asked = false;
     std::unique_ptr<InlineAdvice> Given = MLInlineAdvisor::getAdviceImpl(CB);
-    if (Asked || !model().FollowsHeuristic)
+    if (Asked)
       return Given;
     // LLVM settles some calls without asking a model, and not always as its
     // heuristic would. Following the heuristic must give plain -Oz exactly.
-    const bool Inline = heuristic(CB);
+    const Verdict V = weigh(CB, false);
+    const bool Inline = Deciding == Mode::Heuristic
+                            ? V.Heuristic && V.Fits
+                            : Given->isInliningRecommended();
+    record(CB, V, Inline);
     if (Inline == Given->isInliningRecommended())
       return Given;
     Given->recordUnattemptedInlining();
     return plainAdvice(CB, Inline);
   }
 
-  const Override *overrideFor(const Record &Caller, const Record &Callee) {
-    const uint64_t Key = mix(Caller.Key, Callee.Key);
-    for (ArrayRef<Override> Table : {settings().Forced, Tables.Overrides})
-      for (uint64_t K : {Key, mix(0, Callee.Key)})
-        if (const Override *O = lookup(Table, K))
-          if (!O->Fingerprint || O->Fingerprint == Callee.Fingerprint)
-            return O;
+  static const Override *overrideIn(ArrayRef<Override> Table, uint64_t Caller,
+                                    uint64_t Callee, uint32_t Fingerprint) {
+    for (uint64_t Key : {mix(Caller, Callee), mix(0, Callee)})
+      for (const Override &O : reverse(lookup(Table, Key)))
+        if (!O.Fingerprint || O.Fingerprint == Fingerprint)
+          return &O;
     return nullptr;
+  }
+
+  const Override *overrideFor(const Record &Caller, const Record &Callee) {
+    if (const Override *O = overrideIn(settings().Forced, Caller.Key,
+                                       Callee.Key, Callee.Fingerprint))
+      return O;
+    ArrayRef<Override> Tuned = State.Tables.Overrides;
+    if (model().KnowsPhases || Tuned.empty())
+      return overrideIn(Tuned, Caller.Key, Callee.Key, Callee.Fingerprint);
+    // Format 1 tells `f.1` from `f.2`.
+    return overrideIn(Tuned, MD5Hash(Caller.Name), MD5Hash(Callee.Name),
+                      Callee.Fingerprint);
   }
 
   void logRow() {
@@ -225,15 +277,20 @@ private:
   std::unique_ptr<MLInlineAdvice>
   getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &ORE) override;
 
+  const std::shared_ptr<Session> Run;
   const InlineParams Params;
+  const InlineContext Context;
   DefaultInlineAdvisor Default;
-  const std::string Source;
-  const SourceTables Tables;
-  Functions Known;
-  std::mt19937_64 Random;
+  ProfileSummaryInfo &Profile;
+  ModuleState &State;
+  const Mode Deciding;
+  Functions &Known;
+  std::optional<Log> &Logged;
+  StackRule &Stack;
+  LinkingRule Linking;
+  UseCounts FunctionUses, LocalUses;
   std::vector<Binding> Bindings;
   std::vector<float> Row;
-  std::optional<Log> Logged;
   bool Asked = false;
 };
 
@@ -242,9 +299,10 @@ private:
 class Advisor::Advice final : public MLInlineAdvice {
 public:
   Advice(compiler_opt::Advisor &Owner, Site &S, OptimizationRemarkEmitter &ORE,
-         const Decision &Made)
+         const Decision &Made, bool Fits)
       : MLInlineAdvice(&Owner, S.Call, ORE, Made.Inline), Owner(Owner),
         CallerRecord(S.CallerRecord), CalleeRecord(S.CalleeRecord), Made(Made),
+        Fits(Fits),
         Position(Owner.Logged ? Owner.Logged->Decisions.size() - 1 : 0) {}
 
   void recordInliningImpl() override { inlined(false); }
@@ -268,8 +326,9 @@ private:
 
   template <typename Kind> void remark(const char *Name, const char *Verb) {
     ORE.emit([&] {
-      std::string Reason = "tuned by name";
-      if (!Made.Forced) {
+      std::string Reason =
+          Fits ? "tuned by name" : "the frame would grow too much";
+      if (Fits && !Made.Forced) {
         Reason = "score ";
         raw_string_ostream(Reason) << format("%+.2f", Made.Score);
       }
@@ -283,6 +342,7 @@ private:
   compiler_opt::Advisor &Owner;
   Record &CallerRecord, &CalleeRecord;
   const Decision Made;
+  const bool Fits; // if not, the stack rule kept the call, and no log has it
   const size_t Position;
 };
 
@@ -290,24 +350,31 @@ std::unique_ptr<MLInlineAdvice>
 Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &ORE) {
   Asked = true;
   Function &Caller = *CB.getCaller(), &Callee = *CB.getCalledFunction();
-  Site S{CB, Caller, Callee, Known[Caller], Known[Callee], FAM, *this};
-  std::fill(Row.begin(), Row.end(), 0);
-  for (const Binding &B : Bindings)
-    if (B.Own)
-      B.Own->Fill(S, &Row[B.Column]);
-    else
-      readTensor(B.Tensor, &Row[B.Column]);
+  Site S{CB,    Caller,       Callee,    Known[Caller], Known[Callee], FAM,
+         *this, FunctionUses, LocalUses, State.Now,     Run->InRound};
+  const Verdict V = weigh(CB, Logged.has_value());
+  Decision Made{
+      S.CallerRecord.Index, S.CalleeRecord.Index, 0, V.Heuristic, 0, 0, 0};
+  if (!V.Fits) {
+    record(CB, V, false);
+    return std::make_unique<Advice>(*this, S, ORE, Made, false);
+  }
 
-  Decision Made{S.CallerRecord.Index, S.CalleeRecord.Index, 0, 0, 0, 0, 0};
-  if (Logged || model().FollowsHeuristic)
-    Made.Heuristic = heuristic(CB);
-  Made.Inline = Made.Heuristic;
-  if (!model().FollowsHeuristic) {
+  if (Logged || Deciding == Mode::Network) {
+    std::fill(Row.begin(), Row.end(), 0);
+    for (const Binding &B : Bindings)
+      if (B.Own)
+        B.Own->Fill(S, &Row[B.Column]);
+      else
+        readTensor(B.Tensor, &Row[B.Column]);
+  }
+  Made.Inline = Deciding == Mode::Heuristic && V.Heuristic;
+  if (Deciding == Mode::Network) {
     Made.Score = model().score(Row.data());
     Made.Inline = Made.Score > 0;
     if (settings().Sample)
       Made.Inline =
-          (Random() >> 11) * 0x1p-53 < 1 / (1 + std::exp(-Made.Score));
+          (State.Random() >> 11) * 0x1p-53 < 1 / (1 + std::exp(-Made.Score));
   }
   if (const Override *O = overrideFor(S.CallerRecord, S.CalleeRecord))
     Made.Inline = O->Inline, Made.Forced = true;
@@ -315,19 +382,31 @@ Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &ORE) {
     Logged->Decisions.push_back(Made);
     logRow();
   }
-  return std::make_unique<Advice>(*this, S, ORE, Made);
+  record(CB, V, Made.Inline);
+  return std::make_unique<Advice>(*this, S, ORE, Made, true);
 }
 
 } // namespace
 
-InlineAdvisor *makeAdvisor(Module &M, ModuleAnalysisManager &MAM,
+// At -O2 clang marks cold functions `optsize`; that is no request for size.
+bool wantsSize(const Function &F, const InlineParams &Params) {
+  return F.hasMinSize() ||
+         (F.hasOptSize() &&
+          (!F.hasFnAttribute(Attribute::Cold) ||
+           Params.DefaultThreshold <= InlineConstants::OptSizeThreshold));
+}
+
+InlineAdvisor *makeAdvisor(std::shared_ptr<Session> Run, Module &M,
                            FunctionAnalysisManager &FAM, InlineParams Params,
                            InlineContext Context) {
+  // A profile fits only the code that PGO's pre-inliner made when it was taken.
+  if (Run->Replaying || Context.Pass == InlinePass::EarlyInliner)
+    return new DefaultInlineAdvisor(M, FAM, Params, Context);
   const bool AnyForSize = any_of(M, [&](const Function &F) {
     return !F.isDeclaration() && wantsSize(F, Params);
   });
-  if (AnyForSize || Advisor::logging())
-    return new Advisor(M, MAM, Params, Context);
+  if (AnyForSize || !settings().LogPath.empty())
+    return new Advisor(Run, M, Params, Context);
   return new DefaultInlineAdvisor(M, FAM, Params, Context);
 }
 

@@ -1,13 +1,17 @@
 #ifndef COMPILER_OPT_ADVISOR_H
 #define COMPILER_OPT_ADVISOR_H
 
+#include "session.h"
+
 #include "llvm/Analysis/InlineAdvisor.h"
 
 namespace compiler_opt {
 
-/// The advisor for one module. The caller owns it.
-llvm::InlineAdvisor *makeAdvisor(llvm::Module &M,
-                                 llvm::ModuleAnalysisManager &MAM,
+/// Whether the policy decides the calls in `F`.
+bool wantsSize(const llvm::Function &F, const llvm::InlineParams &Params);
+
+/// The advisor for one run of the inliner over a module. The caller owns it.
+llvm::InlineAdvisor *makeAdvisor(std::shared_ptr<Session> Run, llvm::Module &M,
                                  llvm::FunctionAnalysisManager &FAM,
                                  llvm::InlineParams Params,
                                  llvm::InlineContext Context);

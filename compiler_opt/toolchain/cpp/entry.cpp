@@ -1,6 +1,8 @@
 // What clang and lld call when they load the plugin.
 #include "advisor.h"
 #include "model.h"
+#include "round.h"
+#include "session.h"
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -15,13 +17,34 @@ using namespace llvm;
 extern "C" __attribute__((weak)) void LLVMGetVersion(unsigned *, unsigned *,
                                                      unsigned *);
 
-// The factory is not handed the module's analyses, and ThinLTO runs one
-// pipeline on each thread.
-static thread_local ModuleAnalysisManager *ModuleAnalyses;
+// The factory is a plain function, and ThinLTO runs one pipeline on each
+// thread.
+static thread_local std::weak_ptr<compiler_opt::Session> CurrentSession;
 
 static InlineAdvisor *factory(Module &M, FunctionAnalysisManager &FAM,
                               InlineParams Params, InlineContext Context) {
-  return compiler_opt::makeAdvisor(M, *ModuleAnalyses, FAM, Params, Context);
+  return compiler_opt::makeAdvisor(CurrentSession.lock(), M, FAM, Params,
+                                   Context);
+}
+
+/// The callbacks own the session, so it ends with the pipeline's builder.
+static void registerCallbacks(PassBuilder &Builder) {
+  auto Run = std::make_shared<compiler_opt::Session>(Builder);
+  Builder.registerAnalysisRegistrationCallback(
+      [Run](ModuleAnalysisManager &MAM) {
+        CurrentSession = Run;
+        if (!Run->Replaying)
+          Run->Analyses = &MAM;
+        MAM.registerPass([] { return PluginInlineAdvisorAnalysis(factory); });
+      });
+  Builder.registerPipelineStartEPCallback(
+      [Run](ModulePassManager &, OptimizationLevel Level) {
+        Run->Level = Level;
+      });
+  Builder.registerFullLinkTimeOptimizationEarlyEPCallback(
+      [Run](ModulePassManager &MPM, OptimizationLevel Level) {
+        compiler_opt::addLinkRound(*Run, MPM, Level);
+      });
 }
 
 // The build makes every reference to LLVM weak, so that the plugin loads into
@@ -46,12 +69,5 @@ extern "C" __attribute__((visibility("default"))) PassPluginLibraryInfo
 llvmGetPassPluginInfo() {
   refuseOtherVersions();
   return {LLVM_PLUGIN_API_VERSION, "compiler-opt", LLVM_VERSION_STRING,
-          [](PassBuilder &Builder) {
-            Builder.registerAnalysisRegistrationCallback(
-                [](ModuleAnalysisManager &MAM) {
-                  ModuleAnalyses = &MAM;
-                  MAM.registerPass(
-                      [] { return PluginInlineAdvisorAnalysis(factory); });
-                });
-          }};
+          registerCallbacks};
 }

@@ -4,22 +4,15 @@
 #include "site.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/IR/CFG.h"
-#include "llvm/IR/IntrinsicInst.h"
 
 using namespace llvm;
+using compiler_opt::isStandardLibrary;
+using compiler_opt::Phase;
 using compiler_opt::Record;
 using compiler_opt::Site;
 
-static bool isStandardLibrary(const Function &F) {
-  StringRef Name = F.getName();
-  if (!Name.consume_front("_Z"))
-    return false;
-  Name = Name.ltrim("ZNKRO");
-  return Name.starts_with("S") || Name.starts_with("9__gnu_cxx");
-}
-
-static bool isDestructor(const Function &F) {
+/// Misses most ABI tags, and is kept so for the policies that learned from it.
+static bool endsLikeDestructor(const Function &F) {
   StringRef Name = F.getName().split('.').first;
   if (size_t Tag = Name.rfind("B8ne"); Tag != StringRef::npos)
     return Name.take_front(Tag).ends_with("D2"); // libc++'s ABI tag
@@ -51,15 +44,21 @@ FEATURE(callee_is_discardable) { return S.Callee.isDiscardableIfUnused(); }
 FEATURE(callee_is_nounwind) { return S.Callee.doesNotThrow(); }
 FEATURE(callee_is_noreturn) { return S.Callee.doesNotReturn(); }
 FEATURE(callee_is_cxx) { return S.Callee.getName().starts_with("_Z"); }
-FEATURE(callee_is_std) { return isStandardLibrary(S.Callee); }
-FEATURE(callee_is_destructor) { return isDestructor(S.Callee); }
+FEATURE(callee_is_std) { return isStandardLibrary(S.Callee.getName()); }
+FEATURE(callee_is_destructor) { return endsLikeDestructor(S.Callee); }
+FEATURE(callee_is_dtor) {
+  Record &R = S.CalleeRecord;
+  if (!R.Destructor)
+    R.Destructor = compiler_opt::isDestructor(R.Name);
+  return *R.Destructor;
+}
 FEATURE(callee_has_inline_hint) {
   return S.Callee.hasFnAttribute(Attribute::InlineHint);
 }
 FEATURE(caller_is_local) { return S.Caller.hasLocalLinkage(); }
 FEATURE(caller_is_discardable) { return S.Caller.isDiscardableIfUnused(); }
 FEATURE(caller_is_nounwind) { return S.Caller.doesNotThrow(); }
-FEATURE(caller_is_std) { return isStandardLibrary(S.Caller); }
+FEATURE(caller_is_std) { return isStandardLibrary(S.Caller.getName()); }
 FEATURE(caller_has_unwind_table) { return S.Caller.needsUnwindTableEntry(); }
 
 // The callee's body.
@@ -161,7 +160,7 @@ FEATURE(call_is_in_cleanup) {
 }
 FEATURE(call_landing_pad_sharers) {
   const auto *Invoke = dyn_cast<InvokeInst>(&S.Call);
-  return Invoke ? pred_size(Invoke->getUnwindDest()) : 0;
+  return Invoke ? S.LocalUses.of(*Invoke->getUnwindDest()).Terminators : 0;
 }
 FEATURE(call_forwarded_arguments) {
   return count_if(S.Call.args(), [](Value *V) { return isa<Argument>(V); });
@@ -173,10 +172,7 @@ FEATURE(call_stack_slot_holders) {
   unsigned Fewest = 0;
   for (const Value *Passed : S.Call.args())
     if (const AllocaInst *Slot = stackSlot(Passed)) {
-      unsigned Holders = count_if(Slot->users(), [](const User *U) {
-        return isa<CallBase>(U) && !isa<IntrinsicInst>(U);
-      });
-      Holders += Slot != Passed;
+      unsigned Holders = S.LocalUses.of(*Slot).InCalls + (Slot != Passed);
       Fewest = Fewest ? std::min(Fewest, Holders) : Holders;
     }
   return Fewest;
@@ -226,3 +222,38 @@ FEATURE(caller_program_calls) { return S.CallerRecord.Program.Calls; }
 FEATURE(caller_is_pinned) { return S.CallerRecord.Program.Pinned; }
 FEATURE(caller_fold_class) { return S.CallerRecord.Program.FoldClass; }
 FEATURE(program_balance) { return balance(S, S.CalleeRecord.Program.Calls); }
+
+// The phase, and what a link knows. It has made local all that it does not
+// export, and ThinLTO has brought in copies of other modules' functions.
+static bool isExported(Site &S, const Function &F) {
+  return isLink(S.Now) && !F.isDiscardableIfUnused();
+}
+static bool isImported(Site &S, const Function &F) {
+  return S.Now == Phase::ThinLink && F.hasAvailableExternallyLinkage();
+}
+FEATURE(phase_is_pre_link) {
+  return S.Now == Phase::ThinPreLink || S.Now == Phase::FullPreLink;
+}
+FEATURE(phase_is_link) { return isLink(S.Now); }
+FEATURE(phase_is_full_lto) {
+  return S.Now == Phase::FullPreLink || S.Now == Phase::FullLink;
+}
+FEATURE(phase_is_round) { return S.InRound; }
+FEATURE(callee_is_exported) { return isExported(S, S.Callee); }
+FEATURE(caller_is_exported) { return isExported(S, S.Caller); }
+FEATURE(callee_is_imported) { return isImported(S, S.Callee); }
+FEATURE(caller_is_imported) { return isImported(S, S.Caller); }
+FEATURE(callee_live_calls) { return S.calleeUses().LiveCalls; }
+// No code that this module emits refers to the caller.
+FEATURE(caller_is_dead) {
+  const compiler_opt::Uses Found = S.FunctionUses.of(S.Caller);
+  return S.Caller.isDiscardableIfUnused() && !Found.LiveCalls && !Found.Other;
+}
+// Instructions saved by inlining every call. Only a callee that then vanishes
+// gives back its body.
+FEATURE(link_balance) {
+  const compiler_opt::Uses &Found = S.calleeUses();
+  const bool Vanishes = S.Callee.isDiscardableIfUnused() && !Found.Other &&
+                        !S.Callee.hasAvailableExternallyLinkage();
+  return Vanishes ? balance(S, Found.LiveCalls) : -growth(S) * Found.LiveCalls;
+}

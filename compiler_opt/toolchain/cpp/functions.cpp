@@ -1,6 +1,5 @@
 #include "functions.h"
 
-#include "llvm/ADT/SmallPtrSet.h"
 #include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
@@ -53,22 +52,6 @@ Body measure(Function &F, FunctionAnalysisManager &FAM) {
   return B;
 }
 
-Uses usesOf(const Function &F) {
-  Uses Found;
-  SmallPtrSet<const Function *, 16> Callers;
-  for (const Use &U : F.uses()) {
-    const auto *Call = dyn_cast<CallBase>(U.getUser());
-    if (Call && Call->isCallee(&U)) {
-      ++Found.Calls;
-      Callers.insert(Call->getCaller());
-    } else {
-      ++Found.Other;
-    }
-  }
-  Found.Callers = Callers.size();
-  return Found;
-}
-
 Functions::Functions(Module &M, ArrayRef<Facts> Census) : Census(Census) {
   DenseMap<uint64_t, unsigned> WithShape;
   for (const Function &F : M)
@@ -90,18 +73,25 @@ Record &Functions::operator[](const Function &F) {
   R.Name = Entry->first();
   R.Index = InOrder.size();
   InOrder.push_back(&R);
-  R.Key = MD5Hash(R.Name);
+  R.Key = MD5Hash(withoutRenaming(R.Name));
   R.First = usesOf(F);
   R.Local = F.hasLocalLinkage();
   R.Pinned = R.First.Other || !F.isDiscardableIfUnused();
-  if (const Facts *Known = R.Local ? nullptr : lookup(Census, R.Key))
-    R.Program = *Known;
+  if (ArrayRef<Facts> Known = lookup(Census, R.Key); !R.Local && !Known.empty())
+    R.Program = Known.front();
   R.Program.Modules = std::max<uint16_t>(R.Program.Modules, 1);
   R.Program.FoldClass = std::max<uint16_t>(R.Program.FoldClass, 1);
   R.Program.Pinned |= R.Pinned;
   if (!R.Program.Calls)
     R.Program.Calls = std::min(R.First.Calls, 0xFFFFu);
   return R;
+}
+
+void Functions::forgetBodies() {
+  for (auto &Entry : Records) {
+    Entry.second.AsCallee.reset();
+    Entry.second.AsCaller.reset();
+  }
 }
 
 /// Functions of one shape are likely to be folded into one by the linker.

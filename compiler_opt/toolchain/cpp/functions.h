@@ -4,6 +4,7 @@
 
 #include "model.h"
 #include "names.h"
+#include "uses.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/StringMap.h"
@@ -30,16 +31,11 @@ struct Body {
   unsigned ArgumentEscapes = 0;  // pointer arguments passed on to calls
 };
 
-/// How a function is referred to within its module.
-struct Uses {
-  unsigned Calls = 0, Callers = 0, Other = 0;
-};
-
 /// One function. Records go by name, so they outlive passes that replace it.
 struct Record {
   llvm::StringRef Name;
   uint32_t Index = 0;       // order of first sight
-  uint64_t Key = 0;         // hash of the name
+  uint64_t Key = 0;         // hash of the name, less what LTO appends to it
   uint32_t Fingerprint = 0; // hash of the opcodes before any inlining
   uint64_t Shape = 0;       // the same with constants and callees, deeply
   unsigned Twins = 1;       // functions of this module with that shape
@@ -50,6 +46,7 @@ struct Record {
   Facts Program{};                // the census, or else the module's own view
   std::optional<Body> AsCallee, AsCaller;
   std::optional<NameParts> Scanned;
+  std::optional<bool> Destructor;
 
   const NameParts &nameParts() {
     if (!Scanned)
@@ -64,6 +61,9 @@ public:
 
   Record &operator[](const llvm::Function &F);
 
+  /// Drops the cached counts of instructions, after passes that change them.
+  void forgetBodies();
+
   /// Records in the order of their indices.
   std::vector<const Record *> InOrder;
   /// The call graph before any inlining: (caller, callee) for each call.
@@ -77,7 +77,6 @@ private:
 };
 
 Body measure(llvm::Function &F, llvm::FunctionAnalysisManager &FAM);
-Uses usesOf(const llvm::Function &F);
 
 /// Mixes a value into a hash, the same way in every process and LLVM version.
 inline uint64_t mix(uint64_t Hash, uint64_t Value) {

@@ -3,6 +3,8 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <mutex>
+
 using namespace llvm;
 
 namespace compiler_opt {
@@ -18,7 +20,7 @@ static void writeArray(raw_ostream &Out, const std::vector<T> &Items) {
   Out.write(reinterpret_cast<const char *>(Items.data()), Size);
 }
 
-void Log::write(const std::string &Path, StringRef Source,
+void Log::write(const std::string &Path, StringRef Source, Phase When,
                 const Functions &Known) {
   struct Entry {
     uint64_t Key, Shape;
@@ -35,17 +37,25 @@ void Log::write(const std::string &Path, StringRef Source,
   std::string Header;
   raw_string_ostream(Header) << json::Value(std::move(Features));
 
+  std::string Part;
+  raw_string_ostream Bytes(Part);
+  writeArray(Bytes, std::vector<char>(Header.begin(), Header.end()));
+  writeArray(Bytes, std::vector<char>(Source.begin(), Source.end()));
+  writeArray(Bytes, std::vector<Phase>{When});
+  writeArray(Bytes, Names);
+  writeArray(Bytes, Entries);
+  writeArray(Bytes, Known.FirstCalls);
+  writeArray(Bytes, Decisions);
+  writeArray(Bytes, Values);
+
+  static std::mutex Writing; // ThinLTO's back ends are threads of one process
+  const std::lock_guard<std::mutex> Held(Writing);
   std::error_code Error;
   raw_fd_ostream Out(Path, Error, sys::fs::OF_Append);
   if (Error)
     fail("cannot write " + Path + ": " + Error.message());
-  writeArray(Out, std::vector<char>(Header.begin(), Header.end()));
-  writeArray(Out, std::vector<char>(Source.begin(), Source.end()));
-  writeArray(Out, Names);
-  writeArray(Out, Entries);
-  writeArray(Out, Known.FirstCalls);
-  writeArray(Out, Decisions);
-  writeArray(Out, Values);
+  Out.SetUnbuffered();
+  Out << Part;
   Out.close();
   if (Out.has_error())
     fail("cannot write " + Path + ": " + Out.error().message());

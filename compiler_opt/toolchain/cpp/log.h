@@ -21,8 +21,10 @@ class Log {
 public:
   void describe(llvm::StringRef Name, llvm::StringRef Type, size_t Width);
 
-  /// Appends this advisor's part to the file at `Path`.
-  void write(const std::string &Path, llvm::StringRef Source,
+  bool described() const { return !Features.empty(); }
+
+  /// Appends the module's part to the file at `Path`, in one piece.
+  void write(const std::string &Path, llvm::StringRef Source, Phase When,
              const Functions &Known);
 
   std::vector<Decision> Decisions;

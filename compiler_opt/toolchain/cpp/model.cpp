@@ -1,9 +1,7 @@
 #include "model.h"
 
-#include "llvm/ADT/SmallVector.h"
+#include "llvm/Support/CommandLine.h"
 
-#include <algorithm>
-#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 
@@ -18,34 +16,19 @@ void fail(const std::string &Message) {
 
 namespace {
 
-/// Reads arrays that are each a 64-bit count, the items, and padding to 8.
-class Reader {
-public:
-  explicit Reader(StringRef Bytes) : Rest(Bytes) {}
+template <typename T> ArrayRef<T> table(Reader &R) {
+  const Span<T> Items = R.array<T>();
+  return {Items.data(), Items.size()};
+}
 
-  uint64_t number() { return *reinterpret_cast<const uint64_t *>(take(8)); }
-
-  template <typename T> ArrayRef<T> array() {
-    uint64_t Count = number();
-    return {reinterpret_cast<const T *>(take((Count * sizeof(T) + 7) & ~7ull)),
-            Count};
-  }
-
-  StringRef text() {
-    ArrayRef<char> Chars = array<char>();
-    return {Chars.data(), Chars.size()};
-  }
-
-private:
-  const char *take(uint64_t Size) {
-    if (Size > Rest.size())
-      fail("the policy data is truncated");
-    const char *Start = Rest.data();
-    Rest = Rest.drop_front(Size);
-    return Start;
-  }
-  StringRef Rest;
-};
+/// LLVM stops inlining in a module whose IR has doubled. It does not count
+/// inline functions as gone once inlined, so a good policy can get there.
+void setGrowthLimit(uint64_t Factor) {
+  constexpr const char *Name = "ml-advisor-size-increase-threshold";
+  cl::Option *Limit = cl::getRegisteredOptions().lookup(Name);
+  if (Limit && !Limit->getNumOccurrences())
+    Limit->addOccurrence(0, Name, std::to_string(Factor));
+}
 
 /// How many trailing path components two paths share.
 unsigned sharedTail(StringRef A, StringRef B) {
@@ -65,88 +48,63 @@ unsigned sharedTail(StringRef A, StringRef B) {
 
 Model::Model(StringRef Bytes) {
   Reader R(Bytes);
-  FollowsHeuristic = R.number();
+  KnowsPhases = R.number();
+  for (Mode &InPhase : Modes)
+    InPhase = Mode(R.number());
+  LinkRound = R.number();
   GrowthLimit = R.number();
-  Inputs.resize(R.number());
-  for (Input &I : Inputs) {
-    I.Name = R.text();
-    I.Width = R.number();
-    I.Used = R.number();
-    if (!I.Used)
-      continue;
-    I.Edges = R.array<float>();
-    I.Levels = R.array<float>();
-    ArrayRef<float> S = R.array<float>();
-    I.Low = S[0], I.High = S[1], I.Mean = S[2], I.Gain = S[3];
-  }
-  Layers.resize(R.number());
-  for (Layer &L : Layers) {
-    L.In = R.number();
-    L.Kernel = R.array<float>();
-    L.Bias = R.array<float>();
-    L.Out = L.Bias.size();
-  }
+  MaxFrameGrowth = R.number();
+  read(R);
   Programs.resize(R.number());
   for (auto &Census : Programs)
-    Census = R.array<Facts>();
+    Census = table<Facts>(R);
   Sources.resize(R.number());
   for (Source &S : Sources) {
     S.Path = R.text();
     S.Program = R.number();
-    S.Overrides = R.array<Override>();
+    S.Overrides = table<Override>(R);
   }
 }
 
-float Model::score(const float *Row) const {
-  SmallVector<float, 256> Now, Next;
-  for (const Input &I : Inputs) {
-    for (uint32_t K = 0; I.Used && K < I.Width; ++K) {
-      float X = Row[K];
-      Now.push_back(
-          I.Levels[std::upper_bound(I.Edges.begin(), I.Edges.end(), X) -
-                   I.Edges.begin()]);
-      X = std::min(std::max(X, I.Low), I.High);
-      Now.push_back((std::copysign(std::log(1 + std::fabs(X)), X) - I.Mean) *
-                    I.Gain);
-    }
-    Row += I.Width;
+/// Null if no source ends like `Path`, or if several do so equally.
+const Model::Source *Model::closest(StringRef Path, bool OfLink) const {
+  const Source *Best = nullptr;
+  unsigned BestShared = 0;
+  for (const Source &S : Sources) {
+    StringRef Recorded = S.Path;
+    if (Recorded.consume_front(LinkPrefix) != OfLink)
+      continue;
+    unsigned Shared = Recorded == Path ? ~0u : sharedTail(Recorded, Path);
+    if (Shared > BestShared)
+      Best = &S, BestShared = Shared;
+    else if (Shared == BestShared)
+      Best = nullptr;
   }
-  for (const Layer &L : Layers) {
-    Next.assign(L.Bias.begin(), L.Bias.end());
-    float *__restrict Sum = Next.data();
-    const bool Rectify = &L != &Layers.front();
-    for (uint32_t I = 0; I < L.In; ++I) {
-      const float X = Now[I];
-      if (X == 0 || (Rectify && X < 0))
-        continue;
-      const float *__restrict Weights = L.Kernel.data() + size_t(I) * L.Out;
-      for (uint32_t J = 0; J < L.Out; ++J)
-        Sum[J] += X * Weights[J];
-    }
-    Now.swap(Next);
-  }
-  return Now[0];
+  return Best;
 }
 
 SourceTables Model::tablesFor(StringRef Path) const {
-  const Source *Best = nullptr;
-  unsigned BestShared = 0;
-  bool Ambiguous = false;
-  for (const Source &S : Sources) {
-    unsigned Shared = S.Path == Path ? ~0u : sharedTail(S.Path, Path);
-    if (Shared > BestShared)
-      Best = &S, BestShared = Shared, Ambiguous = false;
-    else if (Shared == BestShared)
-      Ambiguous = true;
-  }
+  const bool OfLink = Path.consume_front(LinkPrefix);
+  const Source *Best = closest(Path, OfLink);
   SourceTables Tables;
-  if (Best && !Ambiguous)
+  if (Best)
     Tables.Overrides = Best->Overrides;
+  if (!Best || Best->Program >= Programs.size())
+    Best = closest(Path, !OfLink); // a file is in one program in every phase
   if (Programs.size() == 1)
     Tables.Census = Programs.front(); // a new file of the only program
-  else if (Best && !Ambiguous && Best->Program < Programs.size())
+  else if (Best && Best->Program < Programs.size())
     Tables.Census = Programs[Best->Program];
   return Tables;
+}
+
+const Model &model() {
+  static const Model Loaded = [] {
+    Model Read(settings().ModelBytes);
+    setGrowthLimit(Read.GrowthLimit);
+    return Read;
+  }();
+  return Loaded;
 }
 
 } // namespace compiler_opt

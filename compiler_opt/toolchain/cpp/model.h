@@ -2,29 +2,37 @@
 #ifndef COMPILER_OPT_MODEL_H
 #define COMPILER_OPT_MODEL_H
 
+#include "network.h"
+
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 namespace compiler_opt {
 
-/// One input feature and how its values are scaled for the network.
-struct Input {
-  llvm::StringRef Name;
-  uint32_t Width = 1;
-  bool Used = false;
-  llvm::ArrayRef<float> Edges;  // sorted, distinct bucket boundaries
-  llvm::ArrayRef<float> Levels; // the quantile of each bucket
-  float Low = 0, High = 0, Mean = 0, Gain = 0;
+/// Where in a build an inliner runs, in the order of PHASES in decisions.py.
+enum class Phase : uint8_t {
+  NoLto,
+  ThinPreLink,
+  ThinLink,
+  FullPreLink,
+  FullLink
 };
 
-struct Layer {
-  uint32_t In = 0, Out = 0;
-  llvm::ArrayRef<float> Kernel; // In rows of Out
-  llvm::ArrayRef<float> Bias;
+inline bool isLink(Phase P) {
+  return P == Phase::ThinLink || P == Phase::FullLink;
+}
+
+/// Who decides in a phase, in the order of _MODES in blob.py.
+enum class Mode : uint8_t {
+  Unlisted,  // LLVM's heuristic, with no overrides and no log of decisions
+  Heuristic, // the same with both
+  Network,
+  Defer, // nobody: calls are left for the link
 };
 
 /// What the whole program knows of a function. Zero means "not known".
@@ -46,20 +54,21 @@ struct SourceTables {
   llvm::ArrayRef<Override> Overrides;
 };
 
-class Model {
+class Model : public Network {
 public:
   /// `Bytes` must be 8-byte aligned and outlive the model.
   explicit Model(llvm::StringRef Bytes);
 
-  /// The network's score for one row of raw features; positive means inline.
-  float score(const float *Row) const;
+  Mode modeIn(Phase P) const { return Modes[size_t(P)]; }
 
   /// The tables of the recorded source whose path ends most like `Path`.
+  /// Sources that start with LinkPrefix have overrides of their own.
   SourceTables tablesFor(llvm::StringRef Path) const;
 
-  bool FollowsHeuristic = true;
-  uint64_t GrowthLimit = 2; // of a module's IR, as a factor
-  std::vector<Input> Inputs;
+  bool KnowsPhases = false; // a policy of format 1 does not
+  bool LinkRound = false;
+  uint64_t GrowthLimit = 2;    // of a module's IR, as a factor
+  uint64_t MaxFrameGrowth = 0; // in bytes
 
 private:
   struct Source {
@@ -67,16 +76,26 @@ private:
     uint32_t Program;
     llvm::ArrayRef<Override> Overrides;
   };
-  std::vector<Layer> Layers;
+  const Source *closest(llvm::StringRef Path, bool OfLink) const;
+
+  std::array<Mode, 5> Modes;
   std::vector<llvm::ArrayRef<Facts>> Programs;
   std::vector<Source> Sources;
 };
 
-template <typename T> const T *lookup(llvm::ArrayRef<T> Table, uint64_t Key) {
-  const T *It = std::lower_bound(
-      Table.begin(), Table.end(), Key,
-      [](const T &Entry, uint64_t K) { return Entry.Key < K; });
-  return It != Table.end() && It->Key == Key ? It : nullptr;
+inline constexpr llvm::StringLiteral LinkPrefix = "link:";
+
+/// The policy that `settings()` holds.
+const Model &model();
+
+/// The entries with this key in a table that is sorted by key.
+template <typename T>
+llvm::ArrayRef<T> lookup(llvm::ArrayRef<T> Table, uint64_t Key) {
+  const T *First = llvm::partition_point(
+      Table, [&](const T &Entry) { return Entry.Key < Key; });
+  return llvm::ArrayRef<T>(First, Table.end()).take_while([&](const T &Entry) {
+    return Entry.Key == Key;
+  });
 }
 
 /// How this plugin was told to behave: from bytes linked into a deployed
@@ -89,8 +108,6 @@ struct Settings {
   uint64_t Seed = 0;
 };
 const Settings &settings();
-
-[[noreturn]] void fail(const std::string &Message);
 
 } // namespace compiler_opt
 #endif

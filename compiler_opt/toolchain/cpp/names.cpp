@@ -1,6 +1,7 @@
 #include "names.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Demangle/Demangle.h"
 
 using namespace llvm;
 
@@ -68,6 +69,35 @@ NameParts scanName(StringRef Rest) {
     }
   }
   return Parts;
+}
+
+StringRef withoutRenaming(StringRef Name) {
+  constexpr size_t MaxDigits = 9; // longer numbers are hashes, which are stable
+  while (true) {
+    auto [Stem, Number] = Name.rsplit('.');
+    if (Number.empty() || Number.size() > MaxDigits || !all_of(Number, isDigit))
+      return Name;
+    Name = Stem;
+  }
+}
+
+bool isStandardLibrary(StringRef Name) {
+  if (!Name.consume_front("_Z"))
+    return false;
+  Name = Name.ltrim("ZNKRO");
+  return Name.starts_with("S") || Name.starts_with("9__gnu_cxx");
+}
+
+bool isDestructor(StringRef Mangled) {
+  const std::string Name = Mangled.split('.').first.str();
+  ItaniumPartialDemangler Parsed;
+  if (!StringRef(Name).ends_with("Ev") ||
+      Parsed.partialDemangle(Name.c_str()) || !Parsed.isCtorOrDtor())
+    return false;
+  char *Base = Parsed.getFunctionBaseName(nullptr, nullptr);
+  const bool Found = Base && *Base == '~';
+  std::free(Base);
+  return Found;
 }
 
 } // namespace compiler_opt

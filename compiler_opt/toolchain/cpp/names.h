@@ -19,5 +19,12 @@ struct NameParts {
 /// A rough scan of the Itanium mangling. Any other name gives no parts.
 NameParts scanName(llvm::StringRef Mangled);
 
+/// `Name` less the `.N` that keeps a static apart from its namesakes in a full
+/// LTO link. N changes with any change to the program.
+llvm::StringRef withoutRenaming(llvm::StringRef Name);
+
+bool isStandardLibrary(llvm::StringRef Mangled);
+bool isDestructor(llvm::StringRef Mangled);
+
 } // namespace compiler_opt
 #endif

@@ -17,6 +17,9 @@ struct Site {
   Record &CallerRecord, &CalleeRecord;
   llvm::FunctionAnalysisManager &FAM;
   const llvm::MLInlineAdvisor &Advisor;
+  UseCounts &FunctionUses, &LocalUses; // the latter for values of the caller
+  Phase Now;
+  bool InRound; // of a full LTO link, before the link's own inliner
   std::optional<Uses> CalleeUses = {};
 
   const Body &calleeBody() {
@@ -34,7 +37,7 @@ struct Site {
 
   const Uses &calleeUses() {
     if (!CalleeUses)
-      CalleeUses = usesOf(Callee);
+      CalleeUses = FunctionUses.of(Callee);
     return *CalleeUses;
   }
 

@@ -1,0 +1,62 @@
+// What the plugin keeps for as long as one pass pipeline lives.
+#ifndef COMPILER_OPT_SESSION_H
+#define COMPILER_OPT_SESSION_H
+
+#include "log.h"
+#include "stack.h"
+
+#include "llvm/Passes/PassBuilder.h"
+
+#include <random>
+
+namespace compiler_opt {
+
+/// One module in one phase. A full LTO link runs the inliner more than once,
+/// and its runs share this. The log is written when it ends.
+class ModuleState {
+public:
+  ModuleState(llvm::Module &M, Phase Now);
+  ~ModuleState();
+
+  /// The functions as they were when this was first called.
+  Functions &functions();
+
+  llvm::Module &M;
+  const Phase Now;
+  const std::string Source;
+  const SourceTables Tables;
+  StackRule Stack;
+  std::mt19937_64 Random;
+  std::optional<Log> Logged;
+
+private:
+  std::optional<Functions> Known;
+};
+
+class Session {
+public:
+  explicit Session(llvm::PassBuilder &Builder) : Builder(Builder) {}
+
+  ModuleState &stateOf(llvm::Module &M, Phase Now);
+
+  /// Adds passes, named as `opt -passes` names them.
+  template <typename Manager> void add(Manager &To, llvm::StringRef Passes) {
+    if (llvm::Error Failed = Builder.parsePassPipeline(To, Passes))
+      fail(toString(std::move(Failed)));
+  }
+
+  /// Inlines in `Copy` as the plain build does, and drops what is then unused.
+  void inlinePlainly(llvm::Module &Copy, llvm::ThinOrFullLTOPhase When);
+
+  llvm::PassBuilder &Builder;
+  llvm::ModuleAnalysisManager *Analyses = nullptr;
+  llvm::OptimizationLevel Level = llvm::OptimizationLevel::O2; // of a compile
+  bool Replaying = false; // within `inlinePlainly`
+  bool InRound = false;
+
+private:
+  std::optional<ModuleState> State;
+};
+
+} // namespace compiler_opt
+#endif

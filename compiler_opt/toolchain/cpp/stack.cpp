@@ -1,0 +1,216 @@
+#include "stack.h"
+
+#include "llvm/IR/Constants.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/IntrinsicInst.h"
+
+using namespace llvm;
+
+namespace compiler_opt {
+namespace {
+
+constexpr StringLiteral HistoryName = "compiler_opt.history";
+// NO_FRAME_BOUND in policy.py. It is also the size of a frame that has none.
+constexpr uint64_t Unbounded = (1u << 31) - 1;
+
+uint64_t slotBytes(TypeSize Size, Align Alignment) {
+  constexpr uint64_t Word = 4, StackAlignment = 16;
+  if (Size.isScalable())
+    return Unbounded;
+  const uint64_t To = Alignment.value();
+  return std::min(alignTo(Size.getFixedValue(), std::max(To, Word)),
+                  Unbounded) +
+         (To > StackAlignment ? To : 0);
+}
+
+/// The copies that a call makes of the structures it passes by value.
+uint64_t byValueBytes(const CallBase &Call) {
+  const DataLayout &Layout = Call.getModule()->getDataLayout();
+  uint64_t Bytes = 0;
+  for (unsigned I = 0; I < Call.arg_size(); ++I)
+    if (Call.isByValArgument(I))
+      Bytes += slotBytes(Layout.getTypeAllocSize(Call.getParamByValType(I)),
+                         Call.getParamAlign(I).valueOrOne());
+  return Bytes;
+}
+
+/// Whether only arithmetic lies between a call and the return, so that LLVM may
+/// make a jump of it.
+bool mayBecomeJump(const CallBase &Call) {
+  constexpr int Horizon = 32; // instructions
+  const Instruction *I = Call.getNextNode();
+  for (int Seen = 0; I && Seen < Horizon; ++Seen) {
+    if (isa<ReturnInst>(I))
+      return true;
+    if (I->mayHaveSideEffects() && !I->isLifetimeStartOrEnd())
+      return false;
+    const BasicBlock *Next = I->getParent()->getSingleSuccessor();
+    I = I->isTerminator() && Next ? &Next->front() : I->getNextNode();
+  }
+  return false;
+}
+
+} // namespace
+
+StackRule::StackRule(Module &M, uint64_t Bound) : Bound(Bound) {
+  SmallVector<StringRef, 64> Kinds;
+  M.getContext().getMDKindNames(Kinds);
+  if (is_contained(Kinds, HistoryName))
+    Kind = M.getContext().getMDKindID(HistoryName);
+  for (const Function &F : M) {
+    if (!F.hasLocalLinkage() || !F.hasOneUse() || read(F).Flags & CallsDiffer)
+      continue;
+    const auto *Call = dyn_cast<CallBase>(F.user_back());
+    if (Call && Call->getCalledFunction() == &F &&
+        !(read(*Call->getCaller()).Flags & HoldsMovedCalls))
+      OnlyCaller[F.getName()] = Call->getCaller()->getName();
+  }
+}
+
+StackRule::History StackRule::read(const Function &F) const {
+  const MDNode *Node = Kind ? F.getMetadata(*Kind) : nullptr;
+  if (!Node)
+    return {};
+  auto Field = [&](unsigned I) {
+    return mdconst::extract<ConstantInt>(Node->getOperand(I))->getZExtValue();
+  };
+  return {Field(0), Field(1)};
+}
+
+void StackRule::write(Function &F, History New) {
+  const History Old = read(F);
+  if (New.Growth == Old.Growth && New.Flags == Old.Flags)
+    return;
+  LLVMContext &Context = F.getContext();
+  auto Field = [&](uint64_t Value) -> Metadata * {
+    return ConstantAsMetadata::get(
+        ConstantInt::get(Type::getInt64Ty(Context), Value));
+  };
+  Kind = Context.getMDKindID(HistoryName);
+  F.setMetadata(*Kind,
+                MDNode::get(Context, {Field(New.Growth), Field(New.Flags)}));
+}
+
+void StackRule::startWalk(LazyCallGraph &Calls) {
+  Graph = &Calls;
+  Frames.clear();
+  Allowances.clear();
+}
+
+void StackRule::remeasure(Function &F) {
+  Frames.erase(&F);
+  Allowances.erase(&F);
+  // Variables that inlining brought in may since have become registers.
+  if (History Own = read(F); Own.Growth)
+    write(F, {std::min(Own.Growth, frameOf(F)), Own.Flags}), Frames.erase(&F);
+}
+
+/// Variables and outgoing copies, as if no two variables shared a slot.
+uint64_t StackRule::frameOf(const Function &F) {
+  auto [Entry, IsNew] = Frames.try_emplace(&F);
+  if (!IsNew)
+    return Entry->second;
+  const DataLayout &Layout = F.getParent()->getDataLayout();
+  uint64_t Variables = 0, Outgoing = 0;
+  for (const Instruction &I : instructions(F))
+    if (const auto *Slot = dyn_cast<AllocaInst>(&I))
+      Variables +=
+          Slot->isStaticAlloca()
+              ? slotBytes(*Slot->getAllocationSize(Layout), Slot->getAlign())
+              : Unbounded;
+    else if (const auto *Call = dyn_cast<CallBase>(&I))
+      Outgoing = std::max(Outgoing, byValueBytes(*Call));
+  return Entry->second = Variables + Outgoing;
+}
+
+/// The bytes of variables that `F` may gain.
+uint64_t StackRule::allowanceOf(const Function &F) {
+  // One variable whose address is taken turns tail recursion, which needs no
+  // stack, into real recursion. So up to this bound it gets none.
+  constexpr uint64_t TailCallReserve = 256;
+  constexpr uint64_t RecursiveShare = 4;
+  auto [Entry, IsNew] = Allowances.try_emplace(&F);
+  if (!IsNew)
+    return Entry->second;
+  auto CycleOf = [&](const Function &G) {
+    LazyCallGraph::Node *N = Graph->lookup(G);
+    return N ? Graph->lookupSCC(*N) : nullptr;
+  };
+  const LazyCallGraph::SCC *Own = CycleOf(F);
+  uint64_t Bytes = Bound;
+  for (const Instruction &I : instructions(F)) {
+    const auto *Call = dyn_cast<CallBase>(&I);
+    if (!Call)
+      continue;
+    const Function *Target = Call->getCalledFunction();
+    const bool Recurs = Target && Own && CycleOf(*Target) == Own;
+    // A state machine's handlers end by calling one another through a table.
+    const bool Dispatches = Call->isIndirectCall() &&
+                            Call->getFunctionType() == F.getFunctionType();
+    if ((Recurs || Dispatches) && mayBecomeJump(*Call))
+      Bytes = (Bound - std::min(Bound, TailCallReserve)) / RecursiveShare;
+    else if (Recurs)
+      Bytes = std::min(Bytes, Bound / RecursiveShare);
+  }
+  // Its body is copied into callers that nobody is asked about.
+  if (F.hasFnAttribute(Attribute::AlwaysInline))
+    Bytes = 0;
+  // The rest is for saved registers and padding, which the IR does not show.
+  return Entry->second = Bytes - std::min<uint64_t>(Bytes / 4, 64);
+}
+
+bool StackRule::isUntouched(const CallBase &Call) const {
+  return !(read(*Call.getCaller()).Flags & BodyDiffers) &&
+         !(read(*Call.getCalledFunction()).Flags & (BodyDiffers | CallsDiffer));
+}
+
+bool StackRule::isAsInPlainBuild(const CallBase &Call) const {
+  if (Call.hasFnAttr(Attribute::AlwaysInline) || isUntouched(Call))
+    return true;
+  auto Only = OnlyCaller.find(Call.getCalledFunction()->getName());
+  return Only != OnlyCaller.end() &&
+         Only->second == Call.getCaller()->getName();
+}
+
+StackRule::Verdict StackRule::weigh(const CallBase &Call, bool Heuristic) {
+  const Function &Caller = *Call.getCaller(),
+                 &Callee = *Call.getCalledFunction();
+  const bool Plain = Heuristic && isAsInPlainBuild(Call);
+  const uint64_t Frame = frameOf(Callee);
+  const uint64_t Added =
+      Plain ? std::min(read(Callee).Growth, Frame) : Frame + byValueBytes(Call);
+  const uint64_t Growth = std::min(read(Caller).Growth + Added, Unbounded);
+  const bool Fits = !Added || Bound >= Unbounded ||
+                    Call.hasFnAttr(Attribute::AlwaysInline) ||
+                    (Growth < Unbounded && Growth <= allowanceOf(Caller));
+  return {Heuristic, Plain, Growth, Fits};
+}
+
+void StackRule::record(CallBase &Call, const Verdict &V, bool Inline,
+                       bool ForSize) {
+  Function &Caller = *Call.getCaller(), &Callee = *Call.getCalledFunction();
+  History Own = read(Caller);
+  if (ForSize && (Inline != V.Heuristic || !isUntouched(Call)))
+    Own.Flags |= BodyDiffers;
+  if (Inline) {
+    Own.Growth = V.Growth;
+    Own.Flags |=
+        V.Plain ? read(Callee).Flags & HoldsMovedCalls : HoldsMovedCalls;
+    Frames.erase(&Caller);
+  }
+  write(Caller, Own);
+  if (const History Other = read(Callee); Inline && !V.Plain)
+    write(Callee, {Other.Growth, Other.Flags | CallsDiffer});
+}
+
+void StackRule::recordChange(Function &F) {
+  const History Own = read(F);
+  write(F, {Own.Growth, Own.Flags | BodyDiffers});
+}
+
+void StackRule::recordMerge(Function &Kept, const Function &Twin) {
+  const History A = read(Kept), B = read(Twin);
+  write(Kept, {std::max(A.Growth, B.Growth), A.Flags | B.Flags});
+}
+
+} // namespace compiler_opt
