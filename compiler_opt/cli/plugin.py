@@ -21,6 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the plugin; a CMake module goes beside it"
     )
+    parser.add_argument(
+        "--max-frame-growth",
+        type=int,
+        metavar="BYTES",
+        help="what inlining may add to a stack frame beyond plain -Oz "
+        "(default: as the policy was trained, normally 256)",
+    )
+    parser.add_argument(
+        "--no-link-round",
+        action="store_true",
+        help="add no round of merging and inlining to a full LTO link",
+    )
     options.add_common(parser)
 
 
@@ -28,7 +40,12 @@ def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.export.plugin import plugin
 
     result = plugin(
-        arguments.policy, arguments.out, force=arguments.force, workers=options.workers(arguments)
+        arguments.policy,
+        arguments.out,
+        max_frame_growth=arguments.max_frame_growth,
+        link_round=not arguments.no_link_round,
+        force=arguments.force,
+        workers=options.workers(arguments),
     )
     options.emit(arguments, result, show)
     return 0
@@ -36,6 +53,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 def show(plugin: Plugin) -> None:
     print(f"Wrote {plugin.path}, for clang {plugin.llvm_major}.")
-    print(f"  without LTO, compile with:  -Oz {shlex.quote(plugin.compile_flag)}")
-    print(f"  with LTO, link with:        -fuse-ld=lld {shlex.quote(plugin.lto_link_flag)}")
+    if plugin.link_only:
+        print(f"  without LTO, compile with:  -Oz {shlex.quote(plugin.compile_flag)}")
+        print(f"  with LTO, link with:        -fuse-ld=lld {shlex.quote(plugin.lto_link_flag)}")
+    else:
+        print(f"  compile with:               -Oz {shlex.quote(plugin.compile_flag)}")
+        print(f"  with LTO, also link with:   -fuse-ld=lld {shlex.quote(plugin.lto_link_flag)}")
     print(f'  either way, in CMake:       include("{plugin.cmake_module}")')

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiler_opt import files
@@ -17,12 +17,18 @@ from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.toolchain import process
+from compiler_opt.toolchain.decisions import Phase
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin
 from compiler_opt.toolchain.workers import Workers
 
 _MODULE = Path(__file__).with_name("plugin.cmake")
 _REMARK = "by the compiler-opt policy"
+_COMPILES: dict[Phase, str] = {
+    "no-lto": "-fno-lto",
+    "thin-pre-link": "-flto=thin",
+    "full-pre-link": "-flto=full",
+}
 PROBE = "static int g(int x) { return x + 1; } int f(int x) { return g(x) * g(x + 2); }\n"
 
 
@@ -32,6 +38,7 @@ class Plugin:
     cmake_module: Path
     llvm_major: int  # the only version that loads it
     sha256: str
+    link_only: bool = False  # under LTO a policy without phases goes on the link alone
 
     @property
     def compile_flag(self) -> str:
@@ -46,32 +53,55 @@ def plugin(
     policy: Policy | files.StrPath,
     out: files.StrPath,
     *,
+    max_frame_growth: int | None = None,
+    link_round: bool = True,
     force: bool = False,
     workers: Workers = Workers(),
 ) -> Plugin:
-    """Writes the plugin `out`, and beside it a CMake module: policy.so gives policy.cmake."""
+    """Writes the plugin `out`, and beside it a CMake module: policy.so gives policy.cmake.
+
+    `max_frame_growth` replaces the policy's bound on the growth of a stack frame, in bytes.
+    `link_round=False` leaves out the round that the policy may add to a full LTO link.
+    """
     path = Path(out).absolute()
     module = path.parent / f"{path.stem}.cmake"
     template = _MODULE.read_text()
     if path == module or re.search(r'[",;$\\\n]', path.name):
         raise CompilerOptError(f"a build cannot load a plugin named {path.name}", "use policy.so")
     rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
-    model = blob.encode(policy if isinstance(policy, Policy) else load_policy(policy))
+    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    policy = replace(policy, link_round=policy.link_round and link_round)
+    if max_frame_growth is not None:
+        policy = replace(policy, max_frame_growth=max_frame_growth)
+    model = blob.encode(policy)
     llvm = find_llvm(workers.clang)
-    text = template.replace("@LLVM_MAJOR@", str(llvm.major)).replace("@PLUGIN@", path.name)
+    text = template.replace("@LLVM_MAJOR@", str(llvm.major)).replace("@LTO_USE@", _lto_use(policy))
     with files.new_file(module) as new_module, files.new_file(path) as new_plugin:
-        new_module.write_text(text)
+        new_module.write_text(text.replace("@PLUGIN@", path.name))
         write_deployed_plugin(llvm, model, new_plugin)
-        _require_active(llvm, new_plugin, workers.limits)
+        _require_active(llvm, policy, new_plugin, workers.limits)
         digest = hashlib.sha256(new_plugin.read_bytes()).hexdigest()
-    return Plugin(path, module, llvm.major, digest)
+    return Plugin(path, module, llvm.major, digest, link_only=policy.phases is None)
 
 
-def _require_active(llvm: Llvm, path: Path, limits: process.Limits) -> None:
+def _lto_use(policy: Policy) -> str:
+    """What the policy needs of an LTO build, in the words of plugin.cmake."""
+    if policy.phases is None:
+        return "LINK_ONLY"
+    return "NEEDS_LINK" if "defer" in policy.phases.values() else "EITHER"
+
+
+def _require_active(llvm: Llvm, policy: Policy, path: Path, limits: process.Limits) -> None:
+    """Clang must load the plugin and, if the policy has a part in any compile, consult it."""
+    decides = [flag for phase, flag in _COMPILES.items() if policy.mode(phase)]
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
         Path(scratch, "probe.c").write_text(PROBE)
         flags = ["-Oz", "-Rpass=inline", "-Rpass-missed=inline", f"-fpass-plugin={path}"]
-        require_decided([llvm.clang, *flags, "-c", "probe.c"], Path(scratch), limits)
+        command = [str(llvm.clang), *flags, *decides[:1], "-c", "probe.c"]
+        if decides:
+            require_decided(command, Path(scratch), limits)
+        else:
+            process.output_of(command, "load the plugin", "compiler-opt doctor", cwd=Path(scratch))
 
 
 def require_decided(command: Sequence[files.StrPath], cwd: Path, limits: process.Limits) -> None:
