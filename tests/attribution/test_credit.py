@@ -161,3 +161,12 @@ def test_the_census_reads_the_same_in_numpy_and_in_the_plugin(llvm, corpus, rand
     counts = census.count_definitions(llvm, shop[0])
     shared = {int(key): int(n) for key, n in taken.programs[0][["key", "modules"]] if n > 1}
     assert shared and shared.items() <= counts.items()
+
+
+def test_the_flips_between_two_builds_are_those_that_were_forced(lab):
+    for parts in (slice(None), slice(1)):
+        _, _, trial = lab("all", parts=parts)
+        assert flips.flips_between(trial.base, trial.other) == list(trial.flips)
+        assert flips.flips_between(trial.other, trial.other) == []
+        (back,) = flips.flips_between(trial.other, trial.base)
+        assert [part.inline for part in back.parts] == [False] * len(trial.flips[0].parts)

@@ -10,6 +10,7 @@ from support import FLAGS, constant_policy, make_corpus, sample_sources
 from compiler_opt.export.plugin import plugin
 from compiler_opt.features.spec import Source
 from compiler_opt.features.vocabulary import save_vocabulary
+from compiler_opt.learn.learners.counterfactual import CounterfactualLearner
 from compiler_opt.learn.run.folder import claimed
 from compiler_opt.learn.run.result import load_result
 from compiler_opt.learn.train import train
@@ -43,11 +44,17 @@ def test_training_shrinks_the_binary_by_what_it_reports(trained, corpus):
     assert load_result(out) == result
 
 
-def test_the_best_checkpoint_is_delivered(trained):
-    _, result = trained
-    best = [point for point in result.curve if point.best][-1]
-    assert result.evaluation.total.linked_percent == best.linked_percent
-    assert all(project.linked_percent > -0.2 for project in result.evaluation.projects)
+def test_the_best_checkpoint_is_delivered_and_not_the_last(corpus, tmp_path, monkeypatch):
+    def inline_nothing(_, round_):
+        return constant_policy(round_.policy, -5), {}
+
+    monkeypatch.setattr(CounterfactualLearner, "improve", inline_nothing)
+    result = train(corpus, tmp_path / "run", start="pretrained", compiles=40)
+    first, *later = result.curve
+    assert later and all(point.linked_percent < first.linked_percent for point in later)
+    assert [point.best for point in result.curve] == [True] + [False] * len(later)
+    assert result.evaluation.total.linked_percent == first.linked_percent
+    assert result.evaluation.projects == measured(corpus, tmp_path / "run")
 
 
 def test_metrics_are_the_same_as_json_lines_and_for_tensorboard(trained):
