@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from compiler_opt.attribution.explain import explain as explain
+    from compiler_opt.corpus.builds.recording import record as record
     from compiler_opt.corpus.extract import extract as extract
     from compiler_opt.corpus.fetch import fetch as fetch
     from compiler_opt.doctor import doctor as doctor
@@ -45,6 +46,7 @@ _HOMES = {
     "fetch": "corpus.fetch",
     "inspect": "export.inspect",
     "plugin": "export.plugin",
+    "record": "corpus.builds.recording",
     "report": "report.html",
     "run": "pipeline",
     "shrink": "learn.shrink",

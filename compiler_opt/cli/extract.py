@@ -11,12 +11,14 @@ from compiler_opt.cli import options
 if TYPE_CHECKING:
     from compiler_opt.corpus.extract import Extraction
 
-EXAMPLE = "compiler-opt extract build/compile_commands.json --exclude tests/ --out corpus"
+EXAMPLE = "compiler-opt extract build --artefact '^server$' --out corpus"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "database", metavar="INPUT", help="compile_commands.json, its folder, or a folder of IR"
+        "database",
+        metavar="INPUT",
+        help="a build folder, a recording, a compile_commands.json, or a folder of IR",
     )
     parser.add_argument("--out", required=True, metavar="CORPUS", help="the folder to write")
     add_extraction_arguments(parser)
@@ -25,15 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_extraction_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
-        "extraction", "A REGEX is searched in each unit's source path and object path."
+        "extraction", "A unit's REGEX is searched in its source path and object path."
     )
 
     def repeated(flag: str, metavar: str, text: str, **more: Any) -> None:
         group.add_argument(flag, action="append", default=[], metavar=metavar, help=text, **more)
 
+    repeated(
+        "--artefact", "REGEX", "the programs and libraries to measure (default: all but tests)"
+    )
+    repeated("--link", "COMMAND", "a link to measure, as it is run in the build folder")
+    group.add_argument("--no-links", action="store_true", help="estimate, and use no real link")
     repeated("--include", "REGEX", "take only these units")
     repeated("--exclude", "REGEX", "leave these units out")
-    repeated("--project", "NAME=REGEX", "these units link together (default: all)", type=_project)
+    repeated("--project", "NAME=REGEX", "estimate, and link these units together", type=_project)
     group.add_argument("--opt-level", choices=("Oz", "Os"), help="in place of the build's level")
     repeated("--flags", "FLAGS", "add to every command, as in --flags='-DA -Ib'", type=shlex.split)
 
@@ -51,6 +58,9 @@ def extraction_options(arguments: argparse.Namespace) -> dict[str, Any]:
     for name, pattern in arguments.project:
         projects[name] = f"{projects[name]}|{pattern}" if name in projects else pattern
     return {
+        "artefacts": arguments.artefact,
+        "links": arguments.link,
+        "no_links": arguments.no_links,
         "include": arguments.include,
         "exclude": arguments.exclude,
         "projects": projects,

@@ -29,7 +29,7 @@ class Commands:
         self._accepted: set[str] = set()
         self._unknown: set[str] = set()
 
-    def of(self, name: str, triple: str | None) -> tuple[str, ...]:
+    def of(self, name: str, triple: str | None, pre_link: bool = False) -> tuple[str, ...]:
         given = self._override
         if given is None or (not given and member(self._folder, name, ".cmd").exists()):
             origin = member(self._folder, name, ".cmd")
@@ -39,7 +39,7 @@ class Commands:
         if given[:1] != ("-cc1",):
             flags = BARE_FLAGS if given in ((), _UNSPECIFIED) else given
             given = self._through_driver(flags, triple, origin)
-        arguments = cc1.for_ir(given)
+        arguments = cc1.for_ir(given, pre_link)
         if arguments not in self._adapted:
             placed = cc1.relocate(arguments, self._place)
             self._adapted[arguments] = self._known_to_clang(placed, origin)

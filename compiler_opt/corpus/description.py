@@ -1,24 +1,38 @@
-"""corpus_description.json, which people also edit by hand."""
+"""What a corpus holds: ml-compiler-opt's list of modules, and beside it our projects and links.
+
+The two are apart because ml-compiler-opt combines only corpora whose other keys are all equal.
+"""
 
 from __future__ import annotations
 
 import collections
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.link.recipe import (
+    Captured,
+    Link,
+    ModuleObject,
+    Rebuilt,
+    Script,
+    parts_of,
+)
 from compiler_opt.toolchain.module import Lto
 
 DESCRIPTION = "corpus_description.json"
-VERSION = 1
+PROJECTS = "projects.json"
+CAPTURED = ".links"  # the folder of the links' other inputs
+VERSION = 2  # a corpus with no links is still written as version 1
 
 _FIX = "mend it (docs/formats.md describes it), or extract the corpus again"
+_COPY = "copy the whole corpus, with its hidden folders, or extract it again"
 
 
 @dataclass(frozen=True)
@@ -27,36 +41,50 @@ class Description:
     lto: Mapping[str, Lto] = field(default_factory=dict)  # by module
     override: tuple[str, ...] | None = None  # one command for all, in place of the .cmd files
     foreign_thinlto: bool = False  # ml-compiler-opt's ThinLTO modules, which have no summary
+    pre_link: Mapping[str, Lto] = field(default_factory=dict)  # by module
+    links: Mapping[str, Sequence[Link]] = field(default_factory=dict)  # by project
 
 
 class _Stored(msgspec.Struct):
-    """What the file holds."""
+    """What the two files hold together."""
 
     modules: list[files.Word]
-    version: files.Positive = VERSION
+    version: files.Positive = 1
     has_thinlto: bool = False
     global_command_override: tuple[files.Word, ...] | None = None
     projects: dict[str, list[files.Word]] = {}
     lto: dict[str, Literal["thin", "full"]] = {}
+    pre_link: dict[str, Literal["thin", "full"]] = {}
+    links: dict[str, list[Link]] = {}
 
 
 def write_description(folder: Path, description: Description) -> None:
     modules = [name for names in description.projects.values() for name in names]
-    content = {
-        "version": VERSION,
-        "has_thinlto": all(description.lto.get(name) == "thin" for name in modules),
-        "modules": modules,
-        "projects": description.projects,
+    thinlto = all(description.lto.get(name) == "thin" for name in modules)
+    files.write_json(folder / DESCRIPTION, {"has_thinlto": thinlto, "modules": modules})
+    links = {
+        project: [msgspec.to_builtins(msgspec.structs.replace(k, store=None)) for k in group]
+        for project, group in description.links.items()
     }
-    files.write_json(
-        folder / DESCRIPTION, {**content, "lto": description.lto} if description.lto else content
-    )
+    ours = {
+        "version": VERSION if links else 1,
+        "projects": description.projects,
+        "lto": description.lto,
+        "pre_link": description.pre_link,
+        "links": links,
+    }
+    files.write_json(folder / PROJECTS, {key: value for key, value in ours.items() if value})
 
 
 def read_description(folder: Path) -> Description:
-    path = folder / DESCRIPTION
+    """A key of the description itself counts before the same key of the file beside it."""
+    path, beside = folder / DESCRIPTION, folder / PROJECTS
     data = files.read_json(path, _FIX)
     stored = files.decode(data, _Stored, path, _FIX, VERSION)
+    if beside.exists():
+        ours = files.decode(files.read_json(beside, _FIX), dict[str, Any], beside, _FIX, VERSION)
+        data = ours | data
+        stored = files.decode(data, _Stored, beside, _FIX)
     for key in sorted(data.keys() - _Stored.__struct_fields__):
         progress.say(f"{path}: ignoring the unknown key {key!r}")
     modules = dict.fromkeys(stored.modules)
@@ -75,7 +103,34 @@ def read_description(folder: Path) -> Description:
     override = stored.global_command_override
     if stored.has_thinlto and "lto" not in data:
         return Description(projects, dict.fromkeys(modules, "thin"), override, True)
-    return Description(projects, stored.lto, override)
+    links = {
+        project: list(_checked(group, projects.get(project, ()), folder))
+        for project, group in stored.links.items()
+    }
+    return Description(projects, stored.lto, override, pre_link=stored.pre_link, links=links)
+
+
+def _checked(links: Sequence[Link], modules: Sequence[str], folder: Path) -> Iterator[Link]:
+    """One project's links, each told where its captured files are."""
+    known: set[object] = set(map(ModuleObject, modules))
+    if (folder / CAPTURED).is_dir():
+        known.update(kind(n) for n in os.listdir(folder / CAPTURED) for kind in (Captured, Script))
+    for link in links:
+        origin = f"{folder / PROJECTS}: the link of {link.artefact}"
+        listed = {*map(ModuleObject, link.modules), *map(Rebuilt, link.needs)}
+        for part in (*listed, *parts_of(link.inputs)):
+            if isinstance(part, Captured | Script) and part not in known:
+                raise CompilerOptError(
+                    f"{origin} needs {CAPTURED}/{part.name}, which is missing", _COPY
+                )
+            if isinstance(part, ModuleObject | Rebuilt) and not (part in known and part in listed):
+                raise CompilerOptError(f"{origin} takes {part.name!r}, which is not listed", _FIX)
+        if outside := [path for path in link.paths if not path or os.path.isabs(path)]:
+            raise CompilerOptError(
+                f"{origin} has the path {outside[0]!r}, which is not relative", _FIX
+            )
+        known.add(Rebuilt(link.artefact))
+        yield msgspec.structs.replace(link, store=folder / CAPTURED)
 
 
 def unused_name(name: str, taken: Mapping[str, object] | set[str]) -> str:

@@ -25,6 +25,13 @@ _DRIVER_EFFECTS = cc1.Flags(
     *("-fno-integrated-as", "-no-integrated-as", "-fmodule-output*", "-Werror*"),
 )
 _OUTPUT = cc1.Flags("-o ")
+_SIDE_FILES = cc1.Flags(
+    *("-MD", "-MMD", "-MP", "-MF ", "-MF*", "-MT ", "-MT*", "-MQ ", "-MQ*", "-MJ ", "-MJ*"),
+    *("-Wp,-MD,*", "-Wp,-MMD,*", "-save-temps*", "--save-temps*", "--serialize-diagnostics "),
+    *("-ftime-trace*", "-foptimization-record-file=*", "-fcrash-diagnostics-dir=*"),
+    "-fpass-plugin=*",
+)
+_LISTING = re.compile(r"-Wa,(-a\w*(=[^,]*)?,?)+")
 
 
 class UnitError(CompilerOptError):
@@ -47,24 +54,30 @@ class FrontEnd:
     llvm: Llvm
     limits: process.Limits
     headers: Mapping[str, str]  # by precompiled file
+    pre_link: bool = False  # the LTO link is known, so what comes before it is trained too
 
     def emit(self, unit: Unit, out: Path) -> tuple[Emitted, list[str]]:
         """Writes the unit's IR. Also gives every file that was read."""
         job, dropped = self._job(unit)
         mode = next((flag for flag in reversed(job) if re.fullmatch("-flto(=.*)?", flag)), None)
         lto: Lto = None if mode is None else "thin" if mode == "-flto=thin" else "full"
-        # With LTO the compile-time optimiser stays the heuristic's, so it runs here, once.
-        action = [] if lto else ["-disable-llvm-passes", "-emit-llvm-uselists"]
+        # With no known link, LTO's compile-time optimiser stays the heuristic's, and runs here.
+        optimised = bool(lto) and not self.pre_link
+        action = [*cc1.Flags("-ffat-lto-objects").removed_from(job), "-emit-llvm-bc"]
+        if not optimised:
+            action = cc1.LTO_OUTPUT.removed_from(action)
+            action += ["-disable-llvm-passes", "-emit-llvm-uselists"]
         with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
             rule = Path(scratch, "rule")
             record = ["-dependency-file", str(rule), "-MT", "x", "-sys-header-deps"]
-            self._run(unit, [*job, "-emit-llvm-bc", *action, *record, "-o", str(out)], scratch)
+            self._run(unit, [*action, *record, "-o", str(out)], scratch)
             read = _prerequisites(os.fsdecode(rule.read_bytes())) if rule.exists() else []
         read += [unit.source, *cc1.files_read(job), *cc1.values(job, "-include-pch")]
         arguments = cc1.relocate(
-            cc1.for_ir(job), lambda path: None if lto else os.path.join(unit.directory, path)
+            cc1.for_ir(job, self.pre_link),
+            lambda path: None if optimised else os.path.join(unit.directory, path),
         )
-        if lto:  # the driver does not hand these on to the linker
+        if optimised:  # the driver does not hand these on to the linker
             arguments = tuple(cc1.Flags("-mllvm ").removed_from(arguments))
         paths = sorted({os.path.join(unit.directory, path) for path in read})
         return Emitted(arguments, lto, dropped), paths
@@ -73,8 +86,21 @@ class FrontEnd:
         """The bytes that the unit's command gives, from source to object in one step."""
         with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
             out = Path(scratch, "unit.o")
-            self._run(unit, [*self._job(unit)[0], "-emit-obj", "-o", str(out)], scratch)
-            return Elf(out.read_bytes()).text_bytes()
+            job = self._job(unit)[0]
+            self._run(unit, [*job, cc1.object_action(job), "-o", str(out)], scratch)
+            return self.code_size(out.read_bytes())
+
+    def code_size(self, object_file: bytes) -> int:
+        """Bitcode is measured by the code that lld makes of it without optimising."""
+        if object_file.startswith(b"\x7fELF"):
+            return Elf(object_file).text_bytes()
+        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+            Path(scratch, "in.o").write_bytes(object_file)
+            command = [str(self.llvm.tool("ld.lld")), "-r", "--lto-O0", "in.o", "-o", "out.o"]
+            done = process.run(command, self.limits, cwd=Path(scratch))
+            if done.status != 0:
+                raise UnitError(process.excerpt(done.stderr))
+            return Elf(Path(scratch, "out.o").read_bytes()).text_bytes()
 
     def _run(self, unit: Unit, job: Sequence[str], scratch: str) -> None:
         command = [str(self.llvm.clang), *job, f"-fmodules-cache-path={scratch}"]
@@ -131,6 +157,16 @@ class FrontEnd:
                     path = os.path.normpath(unit.directory / folder / f"{job[at + 1]}.gch")
                     job[at + 1] = self.headers.get(path, job[at + 1])
         return job
+
+
+def own_object(unit: Unit, out: Path, limits: process.Limits) -> None:
+    """Runs the unit's command with the build's own compiler and no policy. It writes only `out`."""
+    arguments = _SIDE_FILES.removed_from(_OUTPUT.removed_from(unit.arguments))
+    arguments = [word for word in arguments if not _LISTING.fullmatch(word)]
+    done = process.run([*arguments, "-o", str(out)], limits, cwd=unit.directory)
+    done.raise_for_disk(out.parent.parent)
+    if done.status != 0:
+        raise UnitError(cc1.Rejected(done).message)
 
 
 def _driver_arguments(unit: Unit) -> list[str]:

@@ -2,44 +2,39 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
+import functools
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
-from compiler_opt.corpus.builds.database import find_database
-from compiler_opt.corpus.builds.plan import Failure, Plan, own_compiler, plan
+from compiler_opt.corpus.builds.folder import Build, find_build
+from compiler_opt.corpus.builds.plan import Failure, Plan, narrowed, own_compiler, plan
+from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.description import DESCRIPTION, Description, write_description
-from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
+from compiler_opt.corpus.description import DESCRIPTION, PROJECTS, Description, write_description
+from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.format import is_corpus, load_projects
-from compiler_opt.corpus.store import Store, open_store
-from compiler_opt.corpus.writer import Writer, Written
+from compiler_opt.corpus.links.capture import Capture, Unusable
+from compiler_opt.corpus.links.selection import NoLinks, Selection, read_steps
+from compiler_opt.corpus.links.verify import Replayed, verify_links
+from compiler_opt.corpus.sample import Verified, verify_sample
+from compiler_opt.corpus.store import obtain_all, open_store
+from compiler_opt.corpus.writer import Writer
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
-from compiler_opt.toolchain.compile import PLAIN, CompileError, compile_module
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.link.replay import response_file
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
-from compiler_opt.toolchain.module import Module
-from compiler_opt.toolchain.threads import run_each
 from compiler_opt.toolchain.workers import Workers
 
-__all__ = ["Extraction", "Failure", "Unit", "Verified", "extract", "extract_units"]
+__all__ = ["Extraction", "Failure", "Replayed", "Unit", "Verified", "extract", "extract_units"]
 
-_SAMPLE = 3
-
-
-@dataclass(frozen=True)
-class Verified:
-    """A module's bytes, under the heuristic, by two routes."""
-
-    module: str
-    own_bytes: int  # from the build's own command, or from its LTO link
-    corpus_bytes: int
+_ESTIMATE = "no link is known, so each project is linked whole, with no unused code removed"
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,9 @@ class Extraction:
     failed: tuple[Failure, ...] = ()
     verified: tuple[Verified, ...] = ()
     notes: tuple[str, ...] = ()  # ways in which the corpus may differ from the build
+    artefacts: tuple[Replayed, ...] = ()
+    left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # why, by artefact
+    estimate: str | None = None  # with no artefacts: what measuring the corpus will assume
 
     @property
     def modules(self) -> int:
@@ -68,51 +66,65 @@ def extract(
     projects: Mapping[str, str] | None = None,
     opt_level: str | None = None,
     flags: Sequence[str] = (),
+    artefacts: Sequence[str] = (),
+    links: Sequence[str] = (),
+    no_links: bool = False,
     force: bool = False,
     workers: Workers = Workers(),
 ) -> Extraction:
-    """Writes the corpus of a compile_commands.json, of its build folder, or of a folder of IR.
+    """Writes the corpus of a build folder, a recording, a compile_commands.json or a folder of IR.
 
     `include`, `exclude` and the values of `projects` are regular expressions, searched in each
     unit's source and object path. `opt_level` ("Oz" or "Os") and `flags` are added to every
-    command. Unless `workers` names a clang, the build's own is used if it can be. Units that do
+    compile. Unless `workers` names a clang, the build's own is used if it can be. Units that do
     not compile are left out, and listed in the result.
+
+    The build's own links are captured too. `artefacts` are regular expressions that choose among
+    their outputs, and `links` are link commands, as run in the build folder. With `no_links` or
+    `projects`, or if no link is known, sizes will be an estimate.
     """
     rule.require_replaceable((out, kinds.CORPUS), inputs=[database], force=force)
     corpus = Path(out).resolve()
+    include, exclude, artefacts, links = (
+        [given] if isinstance(given, str) else given
+        for given in (include, exclude, artefacts, links)
+    )
     if is_corpus(database) and not Path(database, DESCRIPTION).exists():
-        if include or exclude or projects or opt_level or flags:
+        if include or exclude or projects or opt_level or flags or artefacts or links:
             raise CompilerOptError(
                 f"{os.fspath(database)} is a folder of IR, with no commands to select or change",
-                f"leave those options out, then edit {DESCRIPTION}",
+                f"leave those options out, then edit {PROJECTS}",
             )
         return _copy_bare(Path(database).resolve(), corpus, find_llvm(workers.clang), force)
-    path = find_database(database)
-    with progress.stage(f"reading {path.name}"):
-        planned = plan(
-            path,
-            include=[include] if isinstance(include, str) else include,
-            exclude=[exclude] if isinstance(exclude, str) else exclude,
-            projects=projects,
-            opt_level=opt_level,
-            flags=flags,
+    if (artefacts or links) and (projects or no_links):
+        raise CompilerOptError(
+            "--artefact and --link choose real links, which --project and --no-links turn off",
+            "leave out one or the other",
         )
-    if not planned.units:
-        raise _failure_of(planned.failed, f"no unit of {path} could be read")
-    compiler, own = own_compiler(planned.units)
-    chosen = workers.clang or os.environ.get("COMPILER_OPT_CLANG")
-    llvm = own if own and not chosen else find_llvm(workers.clang)
+    build = find_build(database)
+    select = functools.partial(
+        plan,
+        build.path,
+        include=include,
+        exclude=exclude,
+        projects=projects,
+        opt_level=opt_level,
+        flags=flags,
+    )
     notes = []
-    if own is None or own.major != llvm.major:
-        notes.append(
-            f"The build uses {compiler}; its commands were run with clang {llvm.major}. "
-            f"A policy takes effect only if you build with clang {llvm.major}."
-        )
+    with rule.forcing(force):
+        result = None
+        if (build.kind or artefacts or links) and not (projects or no_links):
+            try:
+                result = _with_links(build, select, artefacts, links, corpus, workers)
+            except NoLinks as error:
+                if artefacts or links:
+                    raise
+                notes.append(f"The build's own links are not used: {error}")
+        result = result or _without_links(build, select, corpus, workers)
     if opt_level:
         notes.append(f"Every unit was given -{opt_level}. Build with it when you use the policy.")
-    with rule.forcing(force):
-        result = _extract(planned, corpus, llvm, workers, strict=False)
-    return dataclasses.replace(result, notes=(*notes, *result.notes))
+    return dataclasses.replace(result, notes=(*result.notes, *notes))
 
 
 def extract_units(
@@ -124,118 +136,146 @@ def extract_units(
     )
 
 
+def _with_links(
+    build: Build,
+    select: Callable[..., Plan],
+    patterns: Sequence[str],
+    link_commands: Sequence[str],
+    corpus: Path,
+    workers: Workers,
+) -> Extraction:
+    with progress.stage(f"reading {build.origin}"):
+        steps, given = read_steps(build, link_commands)
+        everything = select(compiles=steps.compiles.values())
+        llvm, notes = _compiler(everything, build, workers)
+        selection = Selection(build, steps, given, patterns, llvm)
+    with open_store(FrontEnd(llvm, workers.limits, everything.headers, True), corpus) as store:
+        compiled_before = 0
+        while True:  # ends when the links that are left all work, or none is left
+            planned = narrowed(everything, selection.objects)
+            emitted, compiled, failed = obtain_all(store, planned.units, workers.count, False)
+            if failed and not emitted:
+                raise _failure_of(failed, f"clang {llvm.major} could compile none of the units")
+            units = {unit.object_path: unit for unit in planned.units if unit in emitted}
+            compiled = compiled_before = min(compiled + compiled_before, len(emitted))
+            try:
+                with rule.new_folder(corpus, kinds.CORPUS) as folder:
+                    writer = Writer(store, folder, workers.count)
+                    capture = Capture(selection.finder, writer, selection.names, units, emitted)
+                    capture.write(selection.outputs, selection.shipped, everything.units[0].project)
+                    replayed = verify_links(capture)
+                    result = _result(writer, planned, emitted, compiled, failed)
+                break
+            except Unusable as error:
+                selection.drop(error.causes)
+    if failed or "excluded" in planned.skipped:
+        notes.append(
+            "Units that are left out are linked as the build compiles them with no policy. "
+            "If you give them the policy too, the rebuilt sizes will differ from those reported."
+        )
+    return dataclasses.replace(
+        result,
+        notes=(*notes, *selection.notes(), *result.notes),
+        artefacts=replayed,
+        left_out=selection.left_out,
+    )
+
+
+def _without_links(
+    build: Build, select: Callable[..., Plan], corpus: Path, workers: Workers
+) -> Extraction:
+    with progress.stage(f"reading {build.path.name}"):
+        steps = Steps()
+        if build.database is None:
+            steps.add(build.commands())
+        planned = select(compiles=None if build.database else steps.compiles.values())
+    llvm, notes = _compiler(planned, build, workers)
+    result = _extract(planned, corpus, llvm, workers, strict=False)
+    return dataclasses.replace(result, notes=(*notes, *result.notes))
+
+
+def _compiler(planned: Plan, build: Build, workers: Workers) -> tuple[Llvm, list[str]]:
+    """The clang to use, and a note if it is not the build's."""
+    if not planned.units:
+        raise _failure_of(planned.failed, f"no unit of {build.path} could be read")
+    compiler, own = own_compiler(planned.units)
+    chosen = workers.clang or os.environ.get("COMPILER_OPT_CLANG")
+    llvm = own if own and not chosen else find_llvm(workers.clang)
+    if own and own.major == llvm.major:
+        return llvm, []
+    return llvm, [
+        f"The build uses {compiler}; its commands were run with clang {llvm.major}. "
+        f"A policy takes effect only if you build with clang {llvm.major}."
+    ]
+
+
 def _extract(planned: Plan, corpus: Path, llvm: Llvm, workers: Workers, strict: bool) -> Extraction:
+    """Writes a corpus with no links."""
     for name in {unit.project for unit in planned.units}:
-        if not re.fullmatch(r"[^./\0][^/\0]*", name) or name == DESCRIPTION:
+        if not re.fullmatch(r"[^./\0][^/\0]*", name) or name in (DESCRIPTION, PROJECTS):
             raise CompilerOptError(
                 f"{name!r} cannot name a project", "use a plain name, with no slash or leading dot"
             )
     rule.require_replaceable((corpus, kinds.CORPUS))
     with open_store(FrontEnd(llvm, workers.limits, planned.headers), corpus) as store:
-        emitted, compiled, failed = _emit_all(store, planned.units, workers.count, strict)
-        failed = [*planned.failed, *failed]
+        emitted, compiled, failed = obtain_all(store, planned.units, workers.count, strict)
         if not emitted:
-            raise _failure_of(failed, f"clang {llvm.major} could compile none of the units")
+            headline = f"clang {llvm.major} could compile none of the units"
+            raise _failure_of([*planned.failed, *failed], headline)
         with rule.new_folder(corpus, kinds.CORPUS) as folder:
             writer = Writer(store, folder, workers.count)
             writer.write([unit for unit in planned.units if unit in emitted], emitted)
-            modules = [module for group in writer.projects.values() for module in group]
-            if not modules:
+            if not writer.projects:
                 raise CompilerOptError(
                     "the LTO link kept no code, since nothing is exported",
                     "include the unit that defines main",
                 )
-            verified, unverified = _verify(store.front_end, folder, modules, workers.count)
+            result = _result(writer, planned, emitted, compiled, failed)
+            notes = (*result.notes, *_several_programs(writer))
+    return dataclasses.replace(result, notes=notes, estimate=_ESTIMATE)
+
+
+def _result(
+    writer: Writer,
+    planned: Plan,
+    emitted: Mapping[Unit, Emitted],
+    compiled: int,
+    failed: Sequence[Failure],
+) -> Extraction:
+    """Verifies a sample of the corpus that `writer` wrote, and gives the account of it."""
+    notes = []
+    if dropped := sorted({flag for unit in emitted.values() for flag in unit.dropped}):
+        notes.append(f"Left out, because clang does not take them: {' '.join(dropped)}")
+    for project, kind in writer.linked_as.items():
+        hint = " Separate them with --project." if kind.startswith("several") else ""
+        notes.append(f"LTO: {project} was linked as {kind}.{hint}")
+    verified, remarks = verify_sample(writer)
     return Extraction(
-        corpus=corpus,
-        clang=llvm.clang,
+        corpus=writer.store.corpus,
+        clang=writer.store.front_end.llvm.clang,
         projects={name: len(group) for name, group in writer.projects.items()},
         compiled=compiled,
         reused=len(emitted) - compiled,
         skipped=dict(planned.skipped),
-        failed=tuple(failed),
+        failed=(*planned.failed, *failed),
         verified=verified,
-        notes=(*_notes(emitted, writer.linked_as, verified), *unverified),
+        notes=(*notes, *remarks),
     )
 
 
-def _emit_all(
-    store: Store, units: Sequence[Unit], jobs: int, strict: bool
-) -> tuple[dict[Unit, Emitted], int, list[Failure]]:
-    """The units that now have IR, how many compiles that took, and the failures."""
-    alike = collections.defaultdict(list)  # a unit of several projects is compiled once
-    for unit in units:
-        alike[store.key(unit)].append(unit)
-    emitted: dict[Unit, Emitted] = {}
-    shared: dict[Emitted, Emitted] = {}
-    failed: list[Failure] = []
-    compiled = 0
-
-    def obtain(group: list[Unit]) -> tuple[Emitted, bool] | Failure:
-        try:
-            return store.obtain(group[0])
-        except UnitError as error:
-            return Failure(group[0].source_path, error.message)
-
-    def take(group: list[Unit], outcome: tuple[Emitted, bool] | Failure) -> None:
-        nonlocal compiled
-        stage.advance()
-        if not isinstance(outcome, Failure):
-            emitted.update(dict.fromkeys(group, shared.setdefault(outcome[0], outcome[0])))
-            compiled += outcome[1] * len(group)
-        elif strict:
-            raise CompilerOptError(
-                f"cannot compile {outcome.source}:\n{outcome.cause}",
-                "check the flags, and that the target's headers are installed",
+def _several_programs(writer: Writer) -> Iterator[str]:
+    """A warning for each project that defines `main` more than once. LTO's note says so itself."""
+    nm = writer.store.front_end.llvm.find_tool("llvm-nm")
+    for project, modules in writer.projects.items():
+        if nm is None or len(modules) < 2 or project in writer.linked_as:
+            continue
+        listing = response_file(writer.store.work / "modules", (f"./{m.name}.bc" for m in modules))
+        command = [str(nm), "--extern-only", "--defined-only", "--just-symbol-name", listing]
+        if (count := process.run(command, cwd=writer.folder).stdout.split().count(b"main")) > 1:
+            yield (
+                f"Warning: {project} defines main {count} times, so several programs are measured "
+                "as one. Give the build folder or a recording, or separate them with --project."
             )
-        else:
-            failed.append(outcome)
-
-    with progress.stage("extracting", len(alike)) as stage:
-        run_each(obtain, alike.values(), jobs, take)
-    return emitted, compiled, failed
-
-
-def _verify(
-    front_end: FrontEnd, folder: Path, modules: Sequence[Written], jobs: int
-) -> tuple[tuple[Verified, ...], list[str]]:
-    """The sizes of a sample, and a note for each of it that gives no object file."""
-    count = min(_SAMPLE, len(modules))
-    sample = [modules[(2 * n + 1) * len(modules) // (2 * count)] for n in range(count)]
-
-    def check(written: Written) -> Verified | str:
-        name, origin = written.name, written.origin
-        module = Module(name, folder / f"{name}.bc", written.arguments, lto=written.lto)
-        try:
-            size = compile_module(front_end.llvm, module, PLAIN, front_end.limits).size
-            own = origin if isinstance(origin, int) else front_end.own_size(origin)
-        except (CompileError, UnitError) as error:
-            return f"{name} could not be verified, and may be set aside: {error.message}"
-        return Verified(name, own, size)
-
-    outcomes: list[Verified | str] = []
-    with progress.stage("verifying a sample"):
-        run_each(check, sample, jobs, lambda _, outcome: outcomes.append(outcome))
-    verified = tuple(outcome for outcome in outcomes if isinstance(outcome, Verified))
-    return verified, [outcome for outcome in outcomes if isinstance(outcome, str)]
-
-
-def _notes(
-    emitted: Mapping[Unit, Emitted], linked_as: Mapping[str, str], verified: Sequence[Verified]
-) -> tuple[str, ...]:
-    notes = []
-    if dropped := sorted({flag for unit in emitted.values() for flag in unit.dropped}):
-        notes.append(f"Left out, because clang does not take them: {' '.join(dropped)}")
-    for project, kind in linked_as.items():
-        hint = " Separate them with --project." if kind.startswith("several") else ""
-        notes.append(f"LTO: {project} was linked as {kind}.{hint}")
-    notes += [
-        f"{v.module} gives {v.corpus_bytes} bytes from the corpus but {v.own_bytes} from its own "
-        "command, so measured savings may be off by as much."
-        for v in verified
-        if v.corpus_bytes != v.own_bytes
-    ]
-    return tuple(notes)
 
 
 def _failure_of(failed: Sequence[Failure], headline: str) -> CompilerOptError:
@@ -258,4 +298,4 @@ def _copy_bare(source: Path, corpus: Path, llvm: Llvm, force: bool) -> Extractio
             shutil.copyfile(module.bitcode, folder / f"{module.name}.bc")
             (folder / f"{module.name}.cmd").write_bytes(os.fsencode("\0".join(module.arguments)))
         write_description(folder, Description({project.name: [m.name for m in project.modules]}))
-    return Extraction(corpus, llvm.clang, {project.name: len(project.modules)})
+    return Extraction(corpus, llvm.clang, {project.name: len(project.modules)}, estimate=_ESTIMATE)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
-from compiler_opt.corpus.builds import database
+from compiler_opt.corpus.builds.folder import is_build_folder
 from compiler_opt.corpus.commands import Commands
 from compiler_opt.corpus.description import (
     DESCRIPTION,
@@ -44,7 +44,7 @@ def is_corpus(path: files.StrPath) -> bool:
     folder = Path(path)
     if (folder / DESCRIPTION).exists():
         return True
-    if not folder.is_dir() or any((folder / f / database.NAME).exists() for f in ("", "build")):
+    if not folder.is_dir() or is_build_folder(folder):
         return False
     return any(_bare_files(folder))
 
@@ -83,7 +83,7 @@ def _folder(path: Path) -> Path:
     if path.is_file() and path.suffix != ".json":
         identify(path)
         raise CompilerOptError(f"{path} is one module, not a corpus", "give the folder it is in")
-    build = path if path.is_file() or (path / database.NAME).exists() else database.NAME
+    build = path if path.is_file() or is_build_folder(path) else "BUILD"
     raise CompilerOptError(
         f"{path} is not a corpus, which is a folder with {DESCRIPTION} or with .bc or .ll files",
         f"compiler-opt extract {build} --out CORPUS",
@@ -116,11 +116,12 @@ def _load(folder: Path, llvm: Llvm) -> Iterator[Project]:
         modules = []
         for name in names:
             bitcode = member(folder, name, suffixes.get(name, ".bc"))
-            arguments = commands.of(name, _checked_triple(bitcode, llvm))
-            modules.append(Module(name, bitcode, arguments, lto=description.lto.get(name)))
+            pre_link = description.pre_link.get(name) if project in description.links else None
+            arguments = commands.of(name, _checked_triple(bitcode, llvm), bool(pre_link))
+            modules.append(Module(name, bitcode, arguments, description.lto.get(name), pre_link))
         if description.foreign_thinlto:
             modules = _with_summaries(modules, llvm)
-        yield Project(project, tuple(modules))
+        yield Project(project, tuple(modules), tuple(description.links.get(project, ())))
 
 
 def _checked_triple(bitcode: Path, llvm: Llvm) -> str | None:

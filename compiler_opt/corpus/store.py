@@ -6,6 +6,7 @@ corpus carries the stamps, and serves the next extraction.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import hashlib
 import json
@@ -16,10 +17,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt import files
+from compiler_opt import files, progress
+from compiler_opt.corpus.builds.plan import Failure
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.emit import Emitted, FrontEnd
+from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.threads import run_each
 
 STAMPS = ".stamps"
 _VERSION = 1
@@ -33,7 +36,10 @@ class Store:
 
     def key(self, unit: Unit) -> str:
         recipe = (_VERSION, self.front_end.llvm.version, str(unit.directory), unit.arguments)
-        return hashlib.sha256(ascii((*recipe, unit.source)).encode()).hexdigest()[:32]
+        before_link = self.front_end.pre_link and any("-flto" in word for word in unit.arguments)
+        return hashlib.sha256(
+            ascii((*recipe, unit.source, *["pre-link"] * before_link)).encode()
+        ).hexdigest()[:32]
 
     def bitcode(self, unit: Unit) -> Path:
         return self.work / f"{self.key(unit)}.ir"
@@ -92,6 +98,43 @@ def open_store(front_end: FrontEnd, corpus: Path) -> Iterator[Store]:
             shutil.rmtree(work)
             raise
         shutil.rmtree(work)
+
+
+def obtain_all(
+    store: Store, units: Sequence[Unit], jobs: int, strict: bool
+) -> tuple[dict[Unit, Emitted], int, list[Failure]]:
+    """The units that now have IR, how many compiles that took, and the failures."""
+    alike = collections.defaultdict(list)  # a unit of several projects is compiled once
+    for unit in units:
+        alike[store.key(unit)].append(unit)
+    emitted: dict[Unit, Emitted] = {}
+    shared: dict[Emitted, Emitted] = {}
+    failed: list[Failure] = []
+    compiled = 0
+
+    def obtain(group: list[Unit]) -> tuple[Emitted, bool] | Failure:
+        try:
+            return store.obtain(group[0])
+        except UnitError as error:
+            return Failure(group[0].source_path, error.message)
+
+    def take(group: list[Unit], outcome: tuple[Emitted, bool] | Failure) -> None:
+        nonlocal compiled
+        stage.advance()
+        if not isinstance(outcome, Failure):
+            emitted.update(dict.fromkeys(group, shared.setdefault(outcome[0], outcome[0])))
+            compiled += outcome[1] * len(group)
+        elif strict:
+            raise CompilerOptError(
+                f"cannot compile {outcome.source}:\n{outcome.cause}",
+                "check the flags, and that the target's headers are installed",
+            )
+        else:
+            failed.append(outcome)
+
+    with progress.stage("extracting", len(alike)) as stage:
+        run_each(obtain, alike.values(), jobs, take)
+    return emitted, compiled, failed
 
 
 def link_or_copy(source: Path, target: Path) -> None:

@@ -14,12 +14,19 @@ from compiler_opt import progress
 from compiler_opt.corpus import lto
 from compiler_opt.corpus.builds.plan import common_folder
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.description import Description, unused_name, write_description
+from compiler_opt.corpus.description import (
+    DESCRIPTION,
+    PROJECTS,
+    Description,
+    unused_name,
+    write_description,
+)
 from compiler_opt.corpus.emit import Emitted
 from compiler_opt.corpus.store import STAMPS, Store, digest, link_or_copy
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.bitcode import identify
-from compiler_opt.toolchain.module import Lto
+from compiler_opt.toolchain.link import Link
+from compiler_opt.toolchain.module import Lto, Module
 from compiler_opt.toolchain.threads import run_each
 
 _PROFILES = ".profiles"
@@ -34,6 +41,7 @@ class Written:
     arguments: tuple[str, ...]
     lto: Lto
     origin: Unit | int  # the unit, or the size that the LTO link gave it
+    pre_link: Lto = None
 
 
 @dataclass
@@ -47,6 +55,7 @@ class Writer:
     _carried: dict[str, str] = field(default_factory=dict)
 
     def write(self, units: Sequence[Unit], emitted: Mapping[Unit, Emitted]) -> None:
+        """Writes a corpus with no links, in which each unit says what its project is."""
         (self.folder / STAMPS).mkdir()
         groups: dict[tuple[str, str], list[Unit]] = collections.defaultdict(list)
         for unit in units:
@@ -55,15 +64,52 @@ class Writer:
         for (project, processor), members in groups.items():
             # Firmware and its host tools share a database, but never a link.
             name = project if targets[project] == 1 else f"{project}-{processor}"
-            self._project(unused_name(name, self.projects), members, emitted)
-        modules = [module for group in self.projects.values() for module in group]
+            self._project(self.project_name(name), members, emitted)
+        self.describe({})
+
+    def add_before_link(
+        self, project: str, twins: Mapping[Unit, Unit], emitted: Mapping[Unit, Emitted]
+    ) -> dict[Unit, str]:
+        """Adds a project whose links are known, and gives each unit's module.
+
+        `twins` has its units in link order, each with the one that stands for it.
+        """
+        (self.folder / STAMPS).mkdir(exist_ok=True)
+        units = list(dict.fromkeys(twins.values()))
+        names = dict(zip(units, self._module_names(project, units), strict=True))
+        for unit, twin in twins.items():
+            self.store.publish(unit, self.folder, f"{names[twin]}.bc")
+        modules = [Written(names[u], emitted[u].arguments, None, u, emitted[u].lto) for u in units]
+        self._add(project, modules)
+        return {unit: names[twin] for unit, twin in twins.items()}
+
+    def project_name(self, wanted: str) -> str:
+        return unused_name(wanted or "build", {*self.projects, DESCRIPTION, PROJECTS})
+
+    def written(self) -> list[Written]:
+        return [module for group in self.projects.values() for module in group]
+
+    def modules(self) -> dict[str, Module]:
+        """By name, ready to compile from the unfinished corpus."""
+
+        def module(m: Written) -> Module:
+            return Module(m.name, self.folder / f"{m.name}.bc", m.arguments, m.lto, m.pre_link)
+
+        return {written.name: module(written) for written in self.written()}
+
+    def describe(self, links: Mapping[str, Sequence[Link]]) -> None:
+        """Writes the description. `links` are by project."""
         names = {project: [m.name for m in group] for project, group in self.projects.items()}
-        kinds: dict[str, Lto] = {module.name: module.lto for module in modules if module.lto}
-        write_description(self.folder, Description(names, kinds))
+        lto: dict[str, Lto] = {m.name: m.lto for m in self.written() if m.lto}
+        pre_link: dict[str, Lto] = {m.name: m.pre_link for m in self.written() if m.pre_link}
+        write_description(self.folder, Description(names, lto, pre_link=pre_link, links=links))
+
+    def _module_names(self, project: str, units: Sequence[Unit]) -> list[str]:
+        root = common_folder(unit.source_path for unit in units)
+        return [self._name(project, unit.source_path.removeprefix(root)) for unit in units]
 
     def _project(self, project: str, units: list[Unit], emitted: Mapping[Unit, Emitted]) -> None:
-        root = common_folder(unit.source_path for unit in units)
-        names = [self._name(project, unit.source_path.removeprefix(root)) for unit in units]
+        names = self._module_names(project, units)
         modules: dict[int, Written] = {}
         for at, (name, unit) in enumerate(zip(names, units, strict=True)):
             self.store.publish(unit, self.folder, None if emitted[unit].lto else f"{name}.bc")
@@ -72,12 +118,15 @@ class Writer:
         if len(modules) < len(units):
             inputs = [(self.store.bitcode(unit), emitted[unit]) for unit in units]
             modules |= self._link(project, names, inputs)
-        for module in modules.values():
+        self._add(project, [modules[at] for at in sorted(modules)])
+
+    def _add(self, project: str, modules: list[Written]) -> None:
+        for module in modules:
             identify(self.folder / f"{module.name}.bc")
             command = "\0".join(cc1.relocate(module.arguments, self._carry))
             (self.folder / f"{module.name}.cmd").write_bytes(os.fsencode(command))
         if modules:
-            self.projects[project] = [modules[at] for at in sorted(modules)]
+            self.projects[project] = modules
 
     def _link(
         self, project: str, names: Sequence[str], inputs: Sequence[tuple[Path, Emitted]]

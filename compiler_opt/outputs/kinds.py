@@ -83,7 +83,9 @@ def _unlisted_corpus(folder: Path) -> Iterable[str]:
                     yield f"{hidden}/{path.name}"
 
 
-CORPUS = Folder("corpus", ("corpus_description.json", "*.bc", "*.cmd"), _unlisted_corpus)
+CORPUS = Folder(
+    "corpus", ("corpus_description.json", "projects.json", "*.bc", "*.cmd"), _unlisted_corpus
+)
 EXPORT = Folder("export", _EXPORT_FILES, _unlisted_export)
 POLICY = Folder("policy", _POLICY_FILES, _unlisted_policy)
 VOCABULARY = Folder("vocabulary", ("vocabulary.json", "*.buckets"), _unlisted_vocabulary)
@@ -91,6 +93,7 @@ VOCABULARY = Folder("vocabulary", ("vocabulary.json", "*.buckets"), _unlisted_vo
 CMAKE_MODULE = File("CMake module", rb"# Written by `compiler-opt plugin`")
 DRAWING = File("drawing", rb"<svg xmlns=.{,8192}?\n  \.lost rect \{")
 PLUGIN = File("plugin", rb"\x7fELF.*?by the compiler-opt policy")
+RECORDING = File("recording of a build", rb'\{\s*"version": \d+,\s*"folder": .*?"commands": ')
 REPORT = File(
     "report",
     rb'\s*<!DOCTYPE html>.{,65536}?(class="eyebrow">|name="generator" content=")compiler-opt\b',

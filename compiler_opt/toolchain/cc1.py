@@ -47,7 +47,7 @@ _OUTPUTS = Flags(
     *("-coverage-notes-file=*", "-serialize-diagnostic-file ", "-diagnostic-log-file "),
     *("-opt-record-file ", "-opt-record-format ", "-opt-record-passes ", "-stats-file=*"),
     *("-ftime-trace*", "-ftime-report*", "-save-temps*", "-fmodule-output*"),
-    *("-fmodules-cache-path=*", "-fthin-link-bitcode=*", "-fembed-bitcode*", "-ffat-lto-objects"),
+    *("-fmodules-cache-path=*", "-fthin-link-bitcode=*", "-fembed-bitcode*"),
     *("-fcolor-diagnostics", "-v", "-W*", "-R*", "-w", "-pedantic*"),
     "-fpass-plugin=*",  # a build may already use a policy, and the baseline is the heuristic
 )
@@ -65,8 +65,10 @@ _FRONT_END = Flags(
     *("-fxray-attr-list=*", "-fxray-always-instrument=*", "-fxray-never-instrument=*"),
     *("-fmodule-file=*", "-fmodule-map-file=*", "-fprebuilt-module-path=*", "-fmodule-name=*"),
     *("-load ", "-add-plugin ", "-frandomize-layout-seed-file=*", "--warning-suppression-*"),
-    *("-flto", "-flto=*", "-flto-unit", "-fthinlto-index=*", "-disable-llvm-passes"),
+    *("-fthinlto-index=*", "-disable-llvm-passes"),
 )
+# What makes a compile write bitcode for an LTO link. The front end reads only -flto-unit.
+LTO_OUTPUT = Flags("-flto", "-flto=*", "-ffat-lto-objects")
 # Files that the optimiser itself reads, so that a corpus must carry them.
 _READ_BY_PASSES = (
     "-fprofile-instrument-use-path=",
@@ -123,14 +125,26 @@ def without_outputs(arguments: Sequence[str]) -> list[str]:
     return [*kept, "-w"]
 
 
-def for_ir(arguments: Sequence[str]) -> tuple[str, ...]:
-    """What turns this compile's IR into its object file. It names no input and no output."""
+def for_ir(arguments: Sequence[str], pre_link: bool = False) -> tuple[str, ...]:
+    """What turns this compile's IR into its object file. It names no input and no output.
+
+    That file is machine code, unless the compile has -flto and `pre_link` keeps it.
+    """
     kept = list(arguments)
     if "-x" in kept[:-2]:
         source = kept.index("-x") + 2
         if not kept[source].startswith("-"):
             del kept[source]
-    return (*_FRONT_END.removed_from(without_outputs(kept)), "-emit-obj")
+    kept = _FRONT_END.removed_from(without_outputs(kept))
+    if not pre_link:
+        kept = Flags("-flto-unit").removed_from(LTO_OUTPUT.removed_from(kept))
+    return (*kept, object_action(kept))
+
+
+def object_action(arguments: Sequence[str]) -> str:
+    """The flag that makes a job write what `clang -c` would."""
+    lto = any(flag == "-flto" or flag.startswith("-flto=") for flag in arguments)
+    return "-emit-llvm-bc" if lto and "-ffat-lto-objects" not in arguments else "-emit-obj"
 
 
 def values(arguments: Sequence[str], flag: str) -> list[str]:

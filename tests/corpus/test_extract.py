@@ -173,9 +173,11 @@ def test_units_in_memory_are_all_or_nothing(tree, out):
     assert not out.exists()
     extract_units(units[:2], out)
     assert json.loads((out / "corpus_description.json").read_text()) == {
-        "version": 1,
         "has_thinlto": False,
         "modules": ["p/b.c", "p/a.c"],
+    }
+    assert json.loads((out / "projects.json").read_text()) == {
+        "version": 1,
         "projects": {"p": ["p/b.c", "p/a.c"]},
     }
 

@@ -87,7 +87,7 @@ def test_cmake_before_and_after_building(tree, llvm):
     run("ninja", "-C", tree / "build")
     objects = [*tree.glob("build/**/util.c.o"), *tree.glob("build/**/main.cpp.o")]
     assert_same_sizes(result, llvm, objects)
-    assert_same_sizes(extract_untouched(tree, tree), llvm, objects)
+    assert_same_sizes(extract_untouched(tree, tree, no_links=True), llvm, objects)
 
 
 def test_cmake_with_gcc(tree):
@@ -95,7 +95,8 @@ def test_cmake_with_gcc(tree):
     configure_cmake(tree, "-DCMAKE_C_COMPILER=gcc", "-DCMAKE_CXX_COMPILER=g++", flags)
     run("ninja", "-C", tree / "build")
     result = extract_untouched(tree, tree / "build")
-    assert result.modules == 4
+    assert result.modules == 3 and result.skipped["in no chosen artefact"] == 1
+    assert [(a.path, a.state) for a in result.artefacts] == [("app", "verified")]
     assert "gcc; its commands were run with clang" in result.notes[0]
     assert result.notes[1].endswith(": -fno-tree-loop-distribute-patterns")
 
@@ -117,16 +118,20 @@ def test_meson(tree, llvm, monkeypatch, cc, cxx):
 def test_ninja(tree, llvm, cli):
     write(tree, {"build.ninja": NINJA})
     write(tree, {"compile_commands.json": run("ninja", "-t", "compdb", cwd=tree)})
-    assert "-t compdb -x" in cli("extract", tree, "--out", tree.parent / "corpus").err
+    assert "-t compdb -x" in cli("extract", tree, "--no-links", "--out", tree.parent / "c").err
     run("ninja", "-d", "keeprsp", cwd=tree)
     objects = [tree / name for name in ("main.o", "one.o", "two.o")]
-    result = extract_untouched(tree, tree)
+    result = extract_untouched(tree, tree, no_links=True)
     assert result.skipped == {"assembly": 1, "not a compile": 1}
     assert_same_sizes(result, llvm, objects)
     write(tree, {"compile_commands.json": run("ninja", "-t", "compdb", "-x", cwd=tree)})
     for path in tree.glob("*.rsp"):
         path.unlink()
-    assert_same_sizes(extract_untouched(tree, tree), llvm, objects)
+    assert_same_sizes(extract_untouched(tree, tree, no_links=True), llvm, objects)
+    (tree / "compile_commands.json").unlink()
+    result = extract_untouched(tree, tree)
+    assert [(a.path, a.state) for a in result.artefacts] == [("app", "verified")]
+    assert_same_sizes(result, llvm, objects)
 
 
 def test_bear(tree, llvm, monkeypatch):

@@ -17,7 +17,6 @@ import msgspec
 from compiler_opt import files
 from compiler_opt.corpus.builds import shell
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.files import StrPath
 
 NAME = "compile_commands.json"
 MAX_BYTES = 2 << 30
@@ -42,17 +41,6 @@ class _Item(msgspec.Struct):
     file: files.Word
     command: files.Word | None = None
     arguments: list[files.Word] | None = None
-
-
-def find_database(path: StrPath) -> Path:
-    """The database itself, given it or its build folder."""
-    given = Path(os.path.abspath(path))
-    if not given.is_dir():
-        return given
-    for folder in (given, given / "build"):
-        if (folder / NAME).exists():
-            return folder / NAME
-    raise CompilerOptError(f"{given} holds no {NAME}", _HOW_TO_MAKE)
 
 
 def read_entries(path: Path) -> Iterator[Entry]:

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,17 +44,23 @@ def plan(
     projects: Mapping[str, str] | None = None,
     opt_level: str | None = None,
     flags: Sequence[str] = (),
+    compiles: Iterable[Unit] | None = None,
 ) -> Plan:
-    """Runs no compiler. See `extract` for the arguments."""
+    """Runs no compiler. See `extract` for most arguments.
+
+    `compiles` take the place of the database's entries.
+    """
     if opt_level not in (None, *SIZE_LEVELS):
         raise CompilerOptError(f"{opt_level!r} is not a level for size", "use --opt-level Oz")
-    wanted = [_pattern("--include", text) for text in include]
-    unwanted = [_pattern("--exclude", text) for text in exclude]
-    groups = {name: _pattern("--project", text) for name, text in (projects or {}).items()}
+    wanted = [pattern_of("--include", text) for text in include]
+    unwanted = [pattern_of("--exclude", text) for text in exclude]
+    groups = {name: pattern_of("--project", text) for name, text in (projects or {}).items()}
     added = (*flags, f"-{opt_level}") if opt_level else tuple(flags)
 
     skipped: collections.Counter[str] = collections.Counter()
-    candidates, headers = _read(database, skipped)
+    candidates, headers = _distinct(
+        _read(database) if compiles is None else ((unit, None) for unit in compiles), skipped
+    )
     root = common_folder([str(database), *(unit.source_path for unit, _ in candidates)])
     default = _default_project(database, root, groups)
     units, failed = [], []
@@ -84,19 +90,33 @@ def plan(
     return Plan(units, dict(skipped), failed, headers)
 
 
-def _read(
-    database: Path, skipped: collections.Counter[str]
-) -> tuple[list[tuple[Unit, str | None]], dict[str, str]]:
-    """Each distinct compile, with its fault if it has one; and the precompiled headers."""
-    reader, headers = UnitReader(), {}
-    compiles: dict[Unit, str | None] = {}
+def narrowed(planned: Plan, objects: Container[str]) -> Plan:
+    """With only the units that make these object files."""
+    units = [unit for unit in planned.units if unit.object_path in objects]
+    others = collections.Counter({"in no chosen artefact": len(planned.units) - len(units)})
+    skipped = collections.Counter(planned.skipped) + others
+    return dataclasses.replace(planned, units=units, skipped=skipped)
+
+
+def _read(database: Path) -> Iterator[tuple[Unit, str | None]]:
+    """Each entry's command, with its fault if it has one."""
+    reader = UnitReader()
     for entry in read_entries(database):
         try:
-            unit = reader.read(entry)
+            yield reader.read(entry), None
         except CompilerOptError as error:
-            compiles[Unit(Path(entry.directory), tuple(entry.words), "", entry.file)] = (
-                error.message
-            )
+            yield Unit(Path(entry.directory), tuple(entry.words), "", entry.file), error.message
+
+
+def _distinct(
+    commands: Iterable[tuple[Unit, str | None]], skipped: collections.Counter[str]
+) -> tuple[list[tuple[Unit, str | None]], dict[str, str]]:
+    """Each distinct compile, with its fault if it has one; and the precompiled headers."""
+    headers = {}
+    compiles: dict[Unit, str | None] = {}
+    for unit, fault in commands:
+        if fault:
+            compiles[unit] = fault
             continue
         reason = "repeated entry" if unit in compiles else reason_to_skip(unit)
         if reason is None:
@@ -120,7 +140,7 @@ def _default_project(database: Path, root: str, taken: Mapping[str, object]) -> 
     return name.lstrip(".") or "build"
 
 
-def _pattern(flag: str, text: str) -> re.Pattern[str]:
+def pattern_of(flag: str, text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
     except re.error as error:

@@ -23,6 +23,14 @@ def split(line: str) -> list[str]:
     ]
 
 
+def words_if_any(line: str) -> list[str]:
+    """Empty for a line that only a shell can read, as some of a build's own steps are."""
+    try:
+        return split(line)
+    except ValueError:
+        return []
+
+
 def _unquote(word: str) -> str:
     if len(word) == 1:
         raise ValueError("it ends with a backslash" if word == "\\" else f"a {word} is not closed")

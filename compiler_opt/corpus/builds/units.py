@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
 import sys
@@ -14,13 +15,18 @@ from compiler_opt import files
 from compiler_opt.corpus.builds import shell
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1
 
 _LAUNCHERS = {"ccache", "sccache", "buildcache", "distcc", "icecc", "env"}
 _SEPARATORS = {"&&", "||", ";", "|"}
 _COMPILER = re.compile(r"(?:(.+-.+|avr|msp430)-)?(clang\+\+|clang|[gc]\+\+|g?cc)(?:-[\w.-]+)?")
+_OTHER_TOOL = re.compile(r"(gcc-(ar|nm|ranlib)|clang-(format|tidy|scan-deps|tblgen))(-[\d.]+)?$")
+_NO_LAUNCHER = re.compile(r"echo|printf|which|zig|clang-.*")
+_REDIRECTS = (">", "1>", "2>", "&>")
 _OTHER_FORMATS = {"cl": "COFF", "clang-cl": "COFF", "emcc": "Wasm", "em++": "Wasm"}
 _SOURCES = {".c", ".i", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".ii"}
 _SOURCES |= {".m", ".mm", ".cppm", ".ccm", ".cxxm", ".ll", ".bc"}
+_ASSEMBLY = {".s", ".sx", ".asm"}
 _HEADERS = {".h", ".hh", ".hpp", ".hxx", ".H"}
 _MAX_RESPONSE_FILES = 1000
 
@@ -50,6 +56,11 @@ class Unit:
                 return os.path.normpath(os.path.join(self.directory, word[2:]))
         return None
 
+    @property
+    def object_path(self) -> str:
+        """The real path of the output, for a unit of `Steps`, which always names it."""
+        return os.path.realpath(self.directory / cc1.values(self.arguments, "-o")[-1])
+
 
 class UnitReader:
     """Reads the entries of one database, sharing what they have in common."""
@@ -61,16 +72,14 @@ class UnitReader:
     def read(self, entry: Entry) -> Unit:
         """Raises CompilerOptError if a response file cannot be read."""
         directory, words = _compile_step(entry)
-        start = 0
-        while start < len(words) and _is_launcher(words[start]):
-            start += 1
-        words = words[start:]
+        words = without_launchers(words)
         source = os.path.join(entry.directory, entry.file)
         if os.path.splitext(source)[1] in _SOURCES | _HEADERS or "-x" in words:
-            words = list(self._expand(words, directory))
+            words = list(self.expand(words, directory))
         return Unit(self._folder(directory), tuple(map(sys.intern, words)), "", source)
 
-    def _expand(self, words: Sequence[str], directory: str) -> Iterator[str]:
+    def expand(self, words: Sequence[str], directory: str) -> Iterator[str]:
+        """With the words of each response file in place of its name."""
         pending, opened = list(reversed(words)), 0
         while pending:
             word = pending.pop()
@@ -98,27 +107,47 @@ def _read_response_file(path: str) -> list[str]:
     return words
 
 
-def _is_launcher(word: str) -> bool:
+def is_compiler(program: str) -> bool:
+    name = os.path.basename(program)
+    return bool(_COMPILER.fullmatch(name)) and not _OTHER_TOOL.search(name)
+
+
+def is_source(path: str) -> bool:
+    suffix = os.path.splitext(path)[1]
+    return suffix in _SOURCES or suffix.lower() in _ASSEMBLY
+
+
+def is_launcher(word: str) -> bool:
     return os.path.basename(word) in _LAUNCHERS or bool(re.match(r"[A-Za-z_]\w*=", word))
 
 
+def without_launchers(words: Sequence[str]) -> list[str]:
+    """From the tool on: less `ccache`, and whatever else is given a compiler to run."""
+    words = list(itertools.dropwhile(is_launcher, words))
+    if not words or is_compiler(words[0]) or _NO_LAUNCHER.fullmatch(os.path.basename(words[0])):
+        return words
+    for at in (1, *(at + 1 for at, word in enumerate(words) if word == "--")):
+        rest = list(itertools.dropwhile(is_launcher, words[at:]))
+        if rest and is_compiler(rest[0]):
+            return rest
+    return words
+
+
+def simple_commands(entry: Entry) -> Iterator[tuple[str, list[str]]]:
+    """Of a line such as `cd x && cc -c a.c > log`: each command's folder, and its words."""
+    directory = entry.directory
+    for separator, group in itertools.groupby(entry.words, _SEPARATORS.__contains__):
+        words = list(itertools.takewhile(lambda word: not word.startswith(_REDIRECTS), group))
+        if len(words) == 2 and words[0] == "cd":
+            directory = os.path.join(directory, words[1])
+        elif not separator:
+            yield directory, words
+
+
 def _compile_step(entry: Entry) -> tuple[str, list[str]]:
-    """Of a line such as `cd x && cc -c a.c && touch b`: where the compile runs, and its words."""
     if _SEPARATORS.isdisjoint(entry.words):
         return entry.directory, entry.words
-    steps: list[list[str]] = [[]]
-    for word in entry.words:
-        if word in _SEPARATORS:
-            steps.append([])
-        else:
-            steps[-1].append(word)
-    directory = entry.directory
-    for step in steps:
-        if len(step) == 2 and step[0] == "cd":
-            directory = os.path.join(directory, step[1])
-        elif "-c" in step:
-            return directory, step
-    return entry.directory, []
+    return next((step for step in simple_commands(entry) if "-c" in step[1]), (entry.directory, []))
 
 
 def reason_to_skip(unit: Unit) -> str | None:
@@ -135,7 +164,7 @@ def reason_to_skip(unit: Unit) -> str | None:
     if language == "" and words[-1] != "-x":
         language = words[words.index("-x") + 1]
     language = language or ""
-    if language.startswith("assembler") or suffix.lower() in (".s", ".sx", ".asm"):
+    if language.startswith("assembler") or suffix.lower() in _ASSEMBLY:
         return "assembly"
     if (
         "-emit-pch" in words

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
@@ -61,24 +61,36 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     store: Path | None = None  # the folder of the captured files
 
     @property
+    def paths(self) -> list[str]:
+        """Of every file that a replay writes."""
+        archives = (given for _, given in self.inputs if isinstance(given, Archive))
+        members = (name for archive in archives for name, _ in archive.members)
+        return [self.output, *(path for path, _ in self.inputs), *members]
+
+    @property
     def digest(self) -> str:
         """Equal for equal links, wherever their corpus lies."""
         return hashlib.sha256(ascii(msgspec.structs.replace(self, store=None)).encode()).hexdigest()
 
     def with_modules_renamed(self, names: Mapping[str, str]) -> Link:
-        def part(old: Part) -> Part:
-            return ModuleObject(names[old.name]) if isinstance(old, ModuleObject) else old
+        def renamed(part: Part) -> Part:
+            return ModuleObject(names[part.name]) if isinstance(part, ModuleObject) else part
 
-        def renamed(old: Input) -> Input:
-            if isinstance(old, Archive):
-                return Archive(tuple((name, part(m)) for name, m in old.members), old.thin)
-            return part(old)
+        modules = tuple(names[name] for name in self.modules)
+        return msgspec.structs.replace(self, modules=modules, inputs=mapped(self.inputs, renamed))
 
-        return msgspec.structs.replace(
-            self,
-            modules=tuple(names[name] for name in self.modules),
-            inputs=tuple((path, renamed(old)) for path, old in self.inputs),
-        )
+
+def mapped(
+    inputs: Iterable[tuple[str, Input]], change: Callable[[Part], Part]
+) -> tuple[tuple[str, Input], ...]:
+    """The inputs with each part changed, in archives too."""
+
+    def changed(given: Input) -> Input:
+        if isinstance(given, Archive):
+            return Archive(tuple((name, change(part)) for name, part in given.members), given.thin)
+        return change(given)
+
+    return tuple((path, changed(given)) for path, given in inputs)
 
 
 def parts_of(inputs: Iterable[tuple[str, Input]]) -> Iterator[Part]:

@@ -57,7 +57,7 @@ def run_link(
         if link.lto:
             arguments += [f"--lto-obj-path={scratch}/lto.o", "-mllvm", "-stack-size-section"]
             arguments += [f"--load-pass-plugin={plugin.absolute()}"] if plugin else []
-        command = [_linker(llvm, link), _response_file(scratch / "arguments", arguments)]
+        command = [_linker(llvm, link), response_file(scratch / "arguments", arguments)]
         env = {"LC_ALL": "C", **(env or {})}  # for messages in English
         done = process.run(command, limits, env=env, cwd=tree.folder)
         done.raise_for_disk(scratch.parent)
@@ -86,11 +86,8 @@ class _Tree:
     ) -> None:
         self._llvm, self._link, self._scratch = llvm, link, scratch
         self._objects, self._libraries = objects, libraries
-        paths = [link.output, *(path for path, _ in link.inputs)]
-        for _, given in link.inputs:
-            paths += [name for name, _ in given.members] if isinstance(given, Archive) else []
         # Deep enough that no path with `..` leads out of the scratch folder.
-        depth = 1 + max(path.split("/").count("..") for path in paths)
+        depth = 1 + max(path.split("/").count("..") for path in link.paths)
         self.folder = scratch.joinpath(*["_"] * depth)
         os.makedirs((self.folder / link.output).parent, exist_ok=True)
         for at, (path, given) in enumerate(link.inputs):
@@ -131,7 +128,7 @@ class _Tree:
             self._put(part, members[-1])
         # lld reads no index, which for bitcode takes long to make.
         mode = "qc" + ("S" if self._link.linker is None else "s") + "T" * archive.thin
-        listing = _response_file(self._scratch / "members", map(str, members))
+        listing = response_file(self._scratch / "members", map(str, members))
         done = process.run([self._llvm.tool("llvm-ar"), mode, self.folder / path, listing])
         done.raise_for_disk(self._scratch.parent)
         if done.status != 0:
@@ -150,7 +147,7 @@ def _linker(llvm: Llvm, link: Link) -> str:
     return found
 
 
-def _response_file(path: Path, words: Iterable[str]) -> str:
+def response_file(path: Path, words: Iterable[str]) -> str:
     """Writes the file, and gives the argument that stands for its words."""
     quoted = (word.replace("\\", "\\\\").replace('"', '\\"') for word in words)
     path.write_bytes(os.fsencode("".join(f'"{word}"\n' for word in quoted)))

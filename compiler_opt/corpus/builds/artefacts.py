@@ -1,0 +1,64 @@
+"""Chooses which of a build's programs and shared libraries count as shipped."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from compiler_opt.corpus.builds import cmake, meson, ninja
+from compiler_opt.corpus.builds.folder import Build
+from compiler_opt.corpus.builds.plan import pattern_of
+from compiler_opt.corpus.builds.steps import Steps
+from compiler_opt.errors import CompilerOptError
+
+_NAMES_SHOWN = 12
+
+
+def artefact_name(build: Build, output: str) -> str:
+    return os.path.relpath(output, os.path.realpath(build.folder))
+
+
+def choose(
+    build: Build, steps: Steps, patterns: Sequence[str], given: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """The outputs of the chosen links, and by name why each other artefact is left out.
+
+    `given` are the outputs of links that the user wrote, which take the place of the default.
+    """
+    names = {output: artefact_name(build, output) for output in steps.links}
+    if patterns:
+        reasons = dict.fromkeys(names, "not chosen")
+        for text in patterns:
+            pattern = pattern_of("--artefact", text)
+            if not (matches := [output for output in names if pattern.search(names[output])]):
+                linked = ", ".join(list(names.values())[:_NAMES_SHOWN])
+                raise CompilerOptError(
+                    f"no artefact of {build.folder} matches '{text}'",
+                    f"patterns are searched in paths such as {linked}",
+                )
+            reasons = {output: why for output, why in reasons.items() if output not in matches}
+    elif given:
+        reasons = {output: "not chosen" for output in names if output not in given}
+    else:
+        reasons = _not_shipped(build, steps)
+        if len(reasons) == len(names) and not steps.archives:
+            reasons = {}  # with no library either, the program that is tested is the product
+    chosen = [output for output in names if output not in reasons]
+    return chosen, {names[output]: why for output, why in reasons.items()}
+
+
+def _not_shipped(build: Build, steps: Steps) -> dict[str, str]:
+    folder, links = build.folder, steps.links.keys()
+    default = set(links)
+    if build.kind == ninja.NAME:
+        default = ninja.built_by_default(folder, steps)
+    elif build.kind == cmake.MAKEFILE:
+        default = cmake.built_by_default(folder)
+    marks = {
+        "not built by default": links - default,
+        "run by the build": steps.programs,
+        "a test": cmake.tests(folder) | meson.tests(folder),
+    }
+    installed = cmake.installed(folder) | meson.installed(folder)
+    found = {path: why for why, paths in marks.items() for path in paths if path not in installed}
+    return {output: found[output] for output in links if output in found}

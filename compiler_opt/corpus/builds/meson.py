@@ -1,0 +1,33 @@
+"""Reads what Meson says of a build: its tests, and what it installs."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from compiler_opt import files
+
+T = TypeVar("T")
+_FIX = "meson setup --reconfigure"
+
+
+class _Test(msgspec.Struct):
+    cmd: list[files.Word]
+
+
+def tests(folder: Path) -> set[str]:
+    """The programs that `meson test` runs, benchmarks included."""
+    listed = (_introspect(folder, name, list[_Test]) for name in ("tests", "benchmarks"))
+    return {os.path.realpath(word) for group in listed for test in group for word in test.cmd[:1]}
+
+
+def installed(folder: Path) -> set[str]:
+    return set(map(os.path.realpath, _introspect(folder, "installed", dict[files.Word, str])))
+
+
+def _introspect(folder: Path, name: str, kind: type[T]) -> T:
+    path = folder / "meson-info" / f"intro-{name}.json"
+    return files.decode(files.read_json(path, _FIX), kind, path, _FIX) if path.exists() else kind()

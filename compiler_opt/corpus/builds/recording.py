@@ -1,0 +1,149 @@
+"""Records the compiles, archives and links of any build, by watching the processes it starts."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from compiler_opt import files
+from compiler_opt.corpus.builds.database import Entry
+from compiler_opt.corpus.builds.steps import Steps, is_archiver, is_linker
+from compiler_opt.corpus.builds.units import UnitReader, is_compiler, is_launcher, without_launchers
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds, rule
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.llvm import find_llvm
+from compiler_opt.toolchain.workers import Workers
+
+NAME = "build_commands.json"
+VERSION = 1
+
+_NO_PARENT = "0" * 31  # as long as the IDs of recorder.c
+_FIX = "record the build again"
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path  # the folder to give to `extract` or `run`
+    status: int  # the build's exit status
+    compiles: int
+    archives: int
+    artefacts: tuple[str, ...]  # what was linked
+
+
+class _Command(msgspec.Struct):
+    directory: files.Word
+    arguments: list[files.Word]
+
+
+class _Stored(msgspec.Struct):
+    version: files.Positive
+    folder: files.Word
+    commands: list[_Command]
+
+
+def record(
+    command: Sequence[files.StrPath],
+    out: files.StrPath,
+    *,
+    force: bool = False,
+    workers: Workers = Workers(),
+) -> Recording:
+    """Runs a build command in the current folder, and writes what it ran into the folder `out`.
+
+    Only what is really rebuilt is seen, so clean first. The build's output goes to standard error.
+    A build that fails is recorded too, since firmware that overflows its flash does not link.
+    """
+    words = shlex.split(command) if isinstance(command, str) else [os.fspath(w) for w in command]
+    if not words:
+        raise CompilerOptError(
+            "no build command was given", "compiler-opt record --out DIR -- make"
+        )
+    path, folder = Path(os.path.abspath(out), NAME), os.getcwd()
+    rule.require_replaceable((path, kinds.RECORDING), force=force)
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+        status = _watch(words, Path(scratch), workers)
+        entries = list(_started(Path(scratch, "started")))
+    steps = Steps()
+    steps.add(entries)
+    if not steps.compiles:
+        ending = f" and failed with status {status}" if status else ""
+        raise CompilerOptError(
+            f"{shlex.join(words)} compiled nothing{ending}",
+            "clean the build first: only what is really rebuilt is seen",
+        )
+    stored = _Stored(VERSION, folder, [_Command(e.directory, e.words) for e in entries])
+    files.write_json(path, msgspec.to_builtins(stored))
+    artefacts = tuple(os.path.relpath(output, folder) for output in steps.links)
+    return Recording(path.parent, status, len(steps.compiles), len(steps.archives), artefacts)
+
+
+def commands(folder: Path) -> Iterator[Entry]:
+    return (Entry(c.directory, "", c.arguments) for c in _read(folder).commands)
+
+
+def build_folder(folder: Path) -> Path:
+    """Where the recorded build was started."""
+    return Path(_read(folder).folder)
+
+
+def _read(folder: Path) -> _Stored:
+    path = folder / NAME
+    return files.decode(files.read_json(path, _FIX), _Stored, path, _FIX, VERSION)
+
+
+def _watch(words: Sequence[str], scratch: Path, workers: Workers) -> int:
+    recorder, source = scratch / "recorder.so", Path(__file__).with_name("recorder.c")
+    process.output_of(
+        [find_llvm(workers.clang).clang, "-O1", "-shared", "-fPIC", source, "-o", recorder],
+        "build the recorder",
+        "sudo apt-get install libc6-dev",
+    )
+    (scratch / "started").mkdir()
+    env = {
+        **os.environ,
+        "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {recorder}".strip(),
+        "COMPILER_OPT_RECORD": str(scratch / "started"),
+        "COMPILER_OPT_RECORD_PARENT": _NO_PARENT,
+    }
+    sys.stderr.flush()
+    try:
+        return subprocess.run(words, env=env, stdout=2, check=False).returncode
+    except OSError as error:
+        raise CompilerOptError(
+            f"cannot run {words[0]}: {error.strerror}", "give the build command after --"
+        ) from None
+
+
+def _started(folder: Path) -> Iterator[Entry]:
+    """The compilers, archivers and linkers that ran, without what these started in turn."""
+    inside, reader = set(), UnitReader()
+    for path in sorted(path for path in folder.iterdir() if not path.suffix):
+        fields = os.fsdecode(path.read_bytes()).split("\0")[:-1]
+        if len(fields) < 4:  # killed as it started
+            continue
+        parent, directory, executed, *words = fields
+        if parent in inside:
+            inside.add(path.name)
+            continue
+        if os.path.basename(executed) == os.path.basename(words[0]):
+            words[0] = executed  # as the build's own PATH found it
+        # Other launchers, and wrapper scripts, are passed over for the compiler that they start.
+        tool = "".join(without_launchers(words)[:1]) if is_launcher(words[0]) else words[0]
+        if is_compiler(tool) or is_linker(tool) or is_archiver(tool):
+            inside.add(path.name)
+            copies = [path.with_suffix(f".{at}") for at in range(len(words))]
+            words = [f"@{c}" if c.exists() else w for w, c in zip(words, copies, strict=True)]
+            try:
+                entry = Entry(directory, "", list(reader.expand(words, directory)))
+            except CompilerOptError:
+                continue  # nor could the tool read that response file
+            yield entry

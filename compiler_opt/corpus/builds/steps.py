@@ -1,0 +1,155 @@
+"""Sorts a build's commands into compiles, archives and links, each by the file that it makes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compiler_opt.corpus.builds.database import Entry
+from compiler_opt.corpus.builds.units import (
+    Unit,
+    UnitReader,
+    is_compiler,
+    is_source,
+    simple_commands,
+    without_launchers,
+)
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1
+
+_ARCHIVER = re.compile(r"(.+-)?ar(-[\d.]+)?")
+_LINKER = re.compile(r"(.+-)?ld(\.(bfd|gold|lld|mold))?(-[\d.]+)?|mold")
+_MAKES_NO_CODE = re.compile(r"-(E|S|M|MM|###|fsyntax-only|cc1|cc1as|-version|-?print-.*|dump\w+)")
+# Where CMake, Meson and Autoconf try the compiler.
+_PROBE = re.compile(
+    r"/CMakeFiles/(\d[\w.-]*/CompilerId|CMakeTmp/|CMakeScratch/|_CMakeLTO)|/meson-private/"
+    r"|/conftest[^/]*$|^/dev/null$"
+)
+_OUTPUT = cc1.Flags("-o ", "--output ", "--output=*")
+_ARCHIVER_SETTINGS = cc1.Flags("--plugin ", "--target ")
+# A compiler's flags whose value is the next word, which is thus no input.
+_TAKE_A_VALUE = {
+    *("-o", "-x", "-D", "-U", "-I", "-L", "-l", "-T", "-B", "-u", "-e", "-z", "-target"),
+    *("-MF", "-MT", "-MQ", "-MJ", "-include", "-imacros", "-include-pch", "--sysroot", "--param"),
+    *("-isystem", "-iquote", "-idirafter", "-isysroot", "-iprefix", "-ivfsoverlay", "-specs"),
+    *("-Xlinker", "-Xclang", "-Xassembler", "-Xpreprocessor", "-mllvm", "-resource-dir", "-rpath"),
+    *("--config", "--serialize-diagnostics", "-dumpdir", "-dumpbase", "-gcc-toolchain", "--output"),
+}
+
+
+@dataclass(frozen=True)
+class LinkCommand:
+    directory: str
+    words: tuple[str, ...]  # a compiler or a linker first; names no source
+    output: str  # as the command spells it
+
+    @property
+    def runs_linker_itself(self) -> bool:
+        return is_linker(self.words[0])
+
+
+@dataclass
+class ArchiveCommand:
+    members: dict[str, None] = field(default_factory=dict)  # paths, in order
+    thin: bool = False
+
+
+@dataclass
+class Steps:
+    """Each mapping is by the real path of the file that is made."""
+
+    compiles: dict[str, Unit] = field(default_factory=dict)
+    archives: dict[str, ArchiveCommand] = field(default_factory=dict)
+    links: dict[str, LinkCommand] = field(default_factory=dict)
+    programs: set[str] = field(default_factory=set)  # that other commands run, by real path
+
+    def add(self, entries: Iterable[Entry]) -> list[str]:
+        """Takes in these command lines, and gives the outputs of the links among them."""
+        reader, linked = UnitReader(), {}
+        for entry in entries:
+            for directory, line in simple_commands(entry):
+                if not (words := without_launchers(line)):
+                    continue
+                compiles = is_compiler(words[0]) or ("-c" in words and entry.file in words)
+                if not (compiles or is_linker(words[0]) or is_archiver(words[0])):
+                    self.programs.add(real_path(directory, words[0]))
+                    continue
+                try:
+                    words = list(reader.expand(words, directory))
+                except CompilerOptError:
+                    continue  # a link that needs the output says so, and names it
+                if is_archiver(words[0]):
+                    self._archive(directory, words)
+                elif link := self._compile_or_link(directory, words, entry.file):
+                    linked[real_path(directory, link.output)] = link
+        self.links |= linked
+        return list(linked)
+
+    def _archive(self, directory: str, words: list[str]) -> None:
+        plain = [w for w in _ARCHIVER_SETTINGS.removed_from(words[1:]) if not w.startswith("--")]
+        count = 1
+        while count < len(plain) and plain[count].startswith("-"):
+            count += 1
+        letters, paths = "".join(plain[:count]), plain[count:]
+        paths = paths[any(letter in letters for letter in "abi") :]  # the member to insert beside
+        if paths and ("r" in letters or "q" in letters):
+            archive = self.archives.setdefault(real_path(directory, paths[0]), ArchiveCommand())
+            archive.members |= dict.fromkeys(os.path.join(directory, path) for path in paths[1:])
+            archive.thin |= "T" in letters or "--thin" in words
+
+    def _compile_or_link(self, directory: str, words: list[str], file: str) -> LinkCommand | None:
+        output = _output(words)
+        if any(_PROBE.search(os.path.join(directory, word)) for word in (output or "", words[-1])):
+            return None
+        if is_linker(words[0]):
+            return LinkCommand(directory, tuple(words), output) if output else None
+        values = {at + 1 for at, word in enumerate(words) if word in _TAKE_A_VALUE}
+        flags = [word for at, word in enumerate(words) if at not in values and word[:1] == "-"]
+        inputs = [at for at in range(1, len(words)) if at not in values and words[at][:1] != "-"]
+        if not inputs or any(map(_MAKES_NO_CODE.fullmatch, flags)):
+            return None
+        sources = [at for at in inputs if is_source(words[at])]
+        if "-c" in flags:
+            for at in sources or [at for at in inputs if words[at] == file] or inputs[-1:]:
+                self._compile(directory, words, at, sources, output or f"{Path(words[at]).stem}.o")
+            return None
+        output, linked = output or "a.out", list(words)
+        for at in sources:  # compiled and linked by one command
+            linked[at] = f"{output}-{at}-{Path(words[at]).stem}.o"
+            self._compile(directory, [*words, "-c"], at, inputs, linked[at])
+        # Given like this, the driver does not ask for an object file to exist.
+        passed = (["-Xlinker", word] if at in inputs else [word] for at, word in enumerate(linked))
+        return LinkCommand(directory, tuple(word for pair in passed for word in pair), output)
+
+    def _compile(
+        self, directory: str, words: list[str], source: int, inputs: list[int], output: str
+    ) -> None:
+        kept = [word for at, word in enumerate(words) if at == source or at not in inputs]
+        if cc1.values(kept, "-o") != [output]:
+            kept = [w for w in _OUTPUT.removed_from(kept) if w != f"-o{output}"] + ["-o", output]
+        unit = Unit(Path(directory), tuple(kept), "", os.path.join(directory, words[source]))
+        self.compiles[real_path(directory, output)] = unit
+
+
+def is_linker(program: str) -> bool:
+    return bool(_LINKER.fullmatch(os.path.basename(program)))
+
+
+def is_archiver(program: str) -> bool:
+    return bool(_ARCHIVER.fullmatch(os.path.basename(program)))
+
+
+def real_path(directory: str | Path, path: str) -> str:
+    return os.path.realpath(os.path.join(directory, path))
+
+
+def _output(words: list[str]) -> str | None:
+    for at in reversed(range(1, len(words))):
+        if words[at - 1] in ("-o", "--output"):
+            return words[at]
+        if joined := re.fullmatch(r"(?:--output=|-o(?!bj|format|magic|rphan))(.+)", words[at]):
+            return joined[1]
+    return None

@@ -1,0 +1,188 @@
+"""Writes the chosen links of a build into a corpus, with their modules and every other input."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.description import CAPTURED
+from compiler_opt.corpus.emit import Emitted, UnitError, own_object
+from compiler_opt.corpus.links.inputs import Draft, Finder
+from compiler_opt.corpus.links.scripts import mirrored
+from compiler_opt.corpus.store import digest
+from compiler_opt.corpus.writer import Writer
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.link.recipe import (
+    Captured,
+    Link,
+    ModuleObject,
+    Part,
+    Rebuilt,
+    mapped,
+    parts_of,
+)
+from compiler_opt.toolchain.threads import run_each
+
+
+class Unusable(Exception):
+    """Some links cannot be replayed. `causes` says why, by output."""
+
+    def __init__(self, causes: Mapping[str, str]) -> None:
+        self.causes = causes
+
+
+@dataclass
+class Capture:
+    """Outputs and objects are known by their real paths in the build."""
+
+    finder: Finder
+    writer: Writer
+    names: Mapping[str, str]  # of the artefacts, by output
+    units: Mapping[str, Unit]  # by object, for those that become modules
+    emitted: Mapping[Unit, Emitted]
+    links: dict[str, Link] = field(default_factory=dict)  # by output
+    modules: dict[str, str] = field(default_factory=dict)  # names, by object
+    _stored: dict[str, str] = field(default_factory=dict)  # digests, by object or other file
+
+    def write(self, outputs: Sequence[str], shipped: Collection[str], project: str) -> None:
+        """`outputs` are in dependency order. `project` names them if they are all connected."""
+        self._store.mkdir()
+        self._store_other_objects(outputs)
+        first_alike: dict[tuple[str, Emitted], str] = {}
+        twin = {}  # a source that several targets compile to the same code is one module
+        for path in dict.fromkeys(p for output in outputs for p in self._objects(output)):
+            unit = self.units[path]
+            code = (digest(self.writer.store.bitcode(unit)), self.emitted[unit])
+            twin[path] = first_alike.setdefault(code, path)
+        groups = _connected(
+            {o: [*map(twin.__getitem__, self._objects(o)), *self._needs(o)] for o in outputs}
+        )
+        by_project = {}
+        for group in groups:
+            objects = list(dict.fromkeys(p for output in group for p in self._objects(output)))
+            if not objects:
+                raise Unusable(dict.fromkeys(group, "none of its code is optimised for size"))
+            last = os.path.basename([o for o in group if o in shipped][-1]).lstrip(".")
+            name = self.writer.project_name(project if len(groups) == 1 else last)
+            twins = {self.units[path]: self.units[twin[path]] for path in objects}
+            modules = self.writer.add_before_link(name, twins, self.emitted)
+            self.modules |= {path: modules[self.units[path]] for path in objects}
+            for output in group:
+                self.links[output] = self._link(output, output in shipped)
+            by_project[name] = [self.links[output] for output in group]
+        self.writer.describe(by_project)
+
+    @property
+    def _store(self) -> Path:
+        return self.writer.folder / CAPTURED
+
+    def _objects(self, output: str) -> list[str]:
+        return [p for p in self.finder.drafts[output].named(ModuleObject) if p in self.units]
+
+    def _needs(self, output: str) -> list[str]:
+        return self.finder.drafts[output].named(Rebuilt)
+
+    def _link(self, output: str, shipped: bool) -> Link:
+        draft, llvm = self.finder.drafts[output], self.finder.llvm
+        inputs = mapped(draft.inputs.items(), self._part)
+        modules = [part.name for part in parts_of(inputs) if isinstance(part, ModuleObject)]
+        for needed in self._needs(output):
+            if self.finder.drafts[needed].is_relocatable:
+                modules += self.links[needed].modules
+        lto = any(self._is_bitcode(draft, self.units[path]) for path in self._objects(output))
+        # A plugin fits only the lld of its own LLVM.
+        ours = llvm.find_tool("ld.lld")
+        is_ours = draft.linker.is_lld and (lto or (ours and ours.samefile(draft.linker.program)))
+        if lto and not is_ours:
+            raise Unusable({output: f"{draft.linker.program} is given bitcode, and is not lld"})
+        # Debugging information has no part in the size, and takes long to copy.
+        faster = ("--strip-debug",) if draft.linker.is_lld else ()
+        return Link(
+            artefact=self.names[output],
+            modules=tuple(dict.fromkeys(modules)),
+            needs=tuple(self.names[needed] for needed in self._needs(output)),
+            shipped=shipped,
+            folds=draft.value("icf") in ("safe", "all"),
+            lto=lto,
+            linker=None if is_ours else draft.linker.program,
+            output=mirrored(draft.command.output),
+            arguments=(*draft.arguments, *faster),
+            inputs=inputs,
+            store=self._store,
+        )
+
+    def _is_bitcode(self, draft: Draft, unit: Unit) -> bool:
+        emitted = self.emitted[unit]
+        fat = "-ffat-lto-objects" in emitted.arguments
+        return bool(emitted.lto) and (not fat or draft.value("fat-lto-objects") is not None)
+
+    def _part(self, part: Part) -> Part:
+        if isinstance(part, Rebuilt):
+            return Rebuilt(self.names[part.name])
+        if part.name in self.modules:
+            return ModuleObject(self.modules[part.name])
+        if part.name in self.finder.contents:
+            (self._store / part.name).write_bytes(self.finder.contents[part.name])
+            return part
+        if part.name not in self._stored:
+            self._stored[part.name] = self._copy(Path(part.name))
+        return Captured(self._stored[part.name])
+
+    def _copy(self, path: Path) -> str:
+        name = digest(path)
+        shutil.copyfile(path, self._store / name)
+        return name
+
+    def _store_other_objects(self, outputs: Sequence[str]) -> None:
+        """Assembly and other code that is no module. It is compiled if it is missing or stale."""
+        users = {p: o for o in outputs for p in self.finder.drafts[o].named(ModuleObject)}
+        causes = {}
+
+        def obtain(path: str) -> str | CompilerOptError:
+            unit = self.finder.steps.compiles[path]
+            uses_policy = any(word.startswith("-fpass-plugin") for word in unit.arguments)
+            if is_current(path, unit.source_path) and not uses_policy:
+                return self._copy(Path(path))
+            with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+                try:
+                    own_object(unit, Path(scratch, "unit.o"), self.writer.store.front_end.limits)
+                except UnitError as error:
+                    return error
+                return self._copy(Path(scratch, "unit.o"))
+
+        def take(path: str, outcome: str | CompilerOptError) -> None:
+            if isinstance(outcome, str):
+                self._stored[path] = outcome
+            else:
+                source = self.finder.steps.compiles[path].source_path
+                causes[users[path]] = (
+                    f"{source} does not compile (build once first): {outcome.message}"
+                )
+
+        run_each(obtain, [p for p in users if p not in self.units], self.writer.jobs, take)
+        if causes:
+            raise Unusable(causes)
+
+
+def is_current(made: str, *inputs: str) -> bool:
+    """Whether the file exists, and is no older than those of `inputs` that do."""
+    with contextlib.suppress(OSError):
+        time = os.path.getmtime(made)
+        return all(os.path.getmtime(path) <= time for path in inputs if os.path.exists(path))
+    return False
+
+
+def _connected(uses: Mapping[str, Sequence[str]]) -> list[list[str]]:
+    """The keys in groups, in their order. Those that use one thing, or each other, are together."""
+    groups: list[set[str]] = []
+    for user, used in uses.items():
+        new = {user, *used}
+        joined = new.union(*(group for group in groups if not group.isdisjoint(new)))
+        groups = [*(group for group in groups if group.isdisjoint(new)), joined]
+    return [[user for user in uses if user in group] for group in groups]

@@ -1,0 +1,76 @@
+"""From a build's link command to the linker's own, by asking the compiler what it would run."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt.corpus.builds import shell
+from compiler_opt.corpus.builds.steps import LinkCommand
+from compiler_opt.corpus.builds.units import UnitReader, is_compiler
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain.llvm import Llvm
+
+_LINKER_CHOICE = cc1.Flags("-fuse-ld=*", "--ld-path=*")
+# The driver acts on these itself, even when it runs nothing.
+_DRIVER_EFFECTS = cc1.Flags("-MJ ", "-MJ*", "-save-temps*", "--save-temps*", "-v")
+
+
+@dataclass(frozen=True)
+class LinkerCommand:
+    program: str  # absolute
+    arguments: tuple[str, ...]  # with no response file
+    replaced: str | None = None  # the build's own linker, if lld stands in for it
+
+    @property
+    def has_gcc_plugin(self) -> bool:
+        """GCC passes its LTO plugin to every link."""
+        return any("liblto_plugin" in word for word in self.arguments)
+
+    @property
+    def is_lld(self) -> bool:
+        return any(
+            "lld" in os.path.basename(p) for p in (self.program, os.path.realpath(self.program))
+        )
+
+
+def linker_command(link: LinkCommand, llvm: Llvm) -> LinkerCommand:
+    """Raises CompilerOptError if the compiler refuses the command, or the linker is missing."""
+    words, replaced = list(link.words), None
+    if not link.runs_linker_itself:
+        words = _last_job(link.words, link.directory)
+        if any("LLVMgold" in word for word in words):
+            # Only lld can load a policy into an LTO link, so policy.cmake chooses it.
+            replaced = os.path.basename(words[0])
+            lld = ["-fuse-ld=lld", f"--ld-path={llvm.tool('ld.lld')}"]
+            words = _last_job([*_LINKER_CHOICE.removed_from(link.words), *lld], link.directory)
+    elif any("LLVMgold" in word for word in words):
+        replaced, words[0] = os.path.basename(words[0]), str(llvm.tool("ld.lld"))
+    program = shutil.which(os.path.join(link.directory, words[0]) if "/" in words[0] else words[0])
+    if program is None:
+        raise CompilerOptError(f"its linker {words[0]} is not installed")
+    arguments = tuple(UnitReader().expand(words[1:], link.directory))
+    return LinkerCommand(os.path.abspath(program), arguments, replaced)
+
+
+def _last_job(words: Sequence[str], directory: str) -> list[str]:
+    command = [words[0], "-###", *_DRIVER_EFFECTS.removed_from(words[1:])]
+    done = process.run(command, env={"LC_ALL": "C"}, cwd=Path(directory))
+    jobs = [line for line in done.stderr.split("\n") if re.match(r" [^\s(]", line)]
+    if done.status != 0 or not jobs or re.search(r"^\S+: error: ", done.stderr, re.MULTILINE):
+        raise CompilerOptError(f"{words[0]} refuses the command: {cc1.Rejected(done).message}")
+    job = shell.split(jobs[-1])
+    if is_compiler(job[0]):  # for some targets clang leaves the link to GCC
+        return _last_job(job, directory)
+    if os.path.basename(job[0]) == "collect2":
+        chosen = [word.partition("=")[2] for word in job if word.startswith("-fuse-ld=")]
+        asked = [words[0], *(w for w in words if w.startswith("-B"))]
+        asked.append("-print-prog-name=" + ".".join(["ld", *chosen[-1:]]))
+        linker = process.output_of(asked, "find the linker", cwd=Path(directory)).strip()
+        return [linker, *_LINKER_CHOICE.removed_from(job[1:])]
+    return job

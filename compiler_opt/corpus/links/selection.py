@@ -1,0 +1,138 @@
+"""The links that an extraction takes, which narrow as some turn out to be unusable."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Mapping, Sequence
+
+from compiler_opt.corpus.builds import artefacts, shell
+from compiler_opt.corpus.builds.database import Entry
+from compiler_opt.corpus.builds.folder import Build
+from compiler_opt.corpus.builds.steps import Steps
+from compiler_opt.corpus.links.inputs import Draft, Finder
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.link.recipe import Captured, ModuleObject, Rebuilt
+from compiler_opt.toolchain.llvm import Llvm
+
+_SHOWN = 3
+
+
+class NoLinks(CompilerOptError):
+    """The build has no link that can be replayed."""
+
+
+def read_steps(build: Build, link_commands: Sequence[str]) -> tuple[Steps, list[str]]:
+    """The build's steps with the user's commands added, and the outputs that these link."""
+    steps = Steps()
+    try:
+        steps.add(build.commands())
+    except CompilerOptError as error:
+        raise NoLinks(error.message, error.fix) from None
+    given = steps.add(_entry(build, command) for command in link_commands)
+    if link_commands and not given:
+        raise CompilerOptError(
+            f"--link '{link_commands[-1]}' runs no compiler or linker that links",
+            "give the whole command, as in --link 'clang main.o util.o -o app'",
+        )
+    if not steps.links:
+        raise NoLinks(
+            f"{build.path} shows no link of a program or shared library",
+            "give the build folder, record the build, or give --link 'COMMAND'",
+        )
+    return steps, given
+
+
+def _entry(build: Build, command: str) -> Entry:
+    try:
+        words = shell.split(command)
+    except ValueError as error:
+        raise CompilerOptError(f"--link '{command}' cannot be read: {error}") from None
+    matches = (sorted(glob.glob(word, root_dir=build.folder)) or [word] for word in words)
+    return Entry(str(build.folder), "", [word for group in matches for word in group])
+
+
+class Selection:
+    """Links are known by the real path of their output."""
+
+    def __init__(
+        self, build: Build, steps: Steps, given: Sequence[str], patterns: Sequence[str], llvm: Llvm
+    ) -> None:
+        self.finder = Finder(steps, llvm)
+        self.names = {output: artefacts.artefact_name(build, output) for output in steps.links}
+        self.shipped, self.left_out = artefacts.choose(build, steps, patterns, given)
+        self._folder = os.path.realpath(build.folder)
+        causes = {}
+        for output in self.shipped:
+            try:
+                _require_llvm_lto(self.finder.draft(output), steps)
+            except CompilerOptError as error:
+                causes[output] = error.message
+        self.drop(causes)
+        parts = {o for needed in self.outputs for o in self._drafts[needed].named(Rebuilt)}
+        self.shipped = [
+            output
+            for output in self.shipped
+            if given or patterns or not (output in parts and self._drafts[output].is_relocatable)
+        ]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The shipped links and those that they need, each after those that it needs."""
+        needed = set(self.shipped)
+        for output in reversed(self._drafts):
+            if output in needed:
+                needed.update(self._drafts[output].named(Rebuilt))
+        return [output for output in self._drafts if output in needed]
+
+    @property
+    def objects(self) -> set[str]:
+        return {
+            path for output in self.outputs for path in self._drafts[output].named(ModuleObject)
+        }
+
+    def drop(self, causes: Mapping[str, str]) -> None:
+        """Leaves out these links, and those that need them. Raises NoLinks if none remains."""
+        causes = dict(causes)
+        for output, draft in self._drafts.items():
+            if lost := [self.names[needed] for needed in draft.named(Rebuilt) if needed in causes]:
+                causes.setdefault(output, f"it needs {lost[0]}")
+        self.shipped = [output for output in self.shipped if output not in causes]
+        reasons = {self.names[output]: cause for output, cause in causes.items()}
+        self.left_out = reasons | self.left_out
+        if not self.shipped:
+            lines = [f"{name}: {why}" for name, why in list(self.left_out.items())[:_SHOWN]]
+            fix = "mend the link, or give --no-links" if causes else "choose one with --artefact"
+            raise NoLinks("\n".join([f"no link of {self._folder} can be used", *lines]), fix)
+
+    def notes(self) -> list[str]:
+        notes, drafts = [], {self.names[output]: self._drafts[output] for output in self.outputs}
+        for name, draft in drafts.items():
+            if draft.linker.replaced:
+                notes.append(
+                    f"{name} does LTO with {draft.linker.replaced}, which cannot load a policy, so "
+                    "it is measured with lld. Link it with -fuse-ld=lld when you use the policy."
+                )
+        prebuilt = {path for draft in drafts.values() for path in draft.named(Captured)}
+        inside = sorted(
+            p for p in prebuilt if p.startswith(f"{self._folder}/") and p.endswith(".o")
+        )
+        if inside:
+            notes.append(
+                f"No compile is known for {len(inside)} of its objects, such as {inside[0]}. "
+                "They are linked as they are. A recording sees only what is rebuilt."
+            )
+        return notes
+
+    @property
+    def _drafts(self) -> dict[str, Draft]:
+        return self.finder.drafts
+
+
+def _require_llvm_lto(draft: Draft, steps: Steps) -> None:
+    units = (steps.compiles[path] for path in draft.named(ModuleObject))
+    flags = ([w for w in unit.arguments if w.startswith(("-flto", "-fno-lto"))] for unit in units)
+    if draft.linker.has_gcc_plugin and any(given and given[-1] != "-fno-lto" for given in flags):
+        raise CompilerOptError(
+            "it uses GCC's LTO, where no policy can act (build with clang and -fuse-ld=lld)"
+        )

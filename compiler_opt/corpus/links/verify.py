@@ -1,0 +1,115 @@
+"""Replays each captured link once, and compares its size with that of the build's own binary."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from compiler_opt import progress
+from compiler_opt.corpus.links.capture import Capture, Unusable, is_current
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.compile import PLAIN, compile_module
+from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.link import Linked, LinkError, run_link
+from compiler_opt.toolchain.link.recipe import ModuleObject, Rebuilt
+from compiler_opt.toolchain.threads import run_each
+
+State = Literal["verified", "differs", "stale", "missing", "other linker"]
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """An artefact in the corpus. Its bytes are text plus data."""
+
+    path: str
+    shipped: bool  # if not, it is there because a shipped one needs it
+    linker: str
+    modules: int
+    replayed_bytes: int  # from the build's own objects, where they exist
+    own_bytes: int | None  # of the build's own binary
+    state: State  # how the two compare, or why they need not agree
+    overflow: int  # bytes by which it does not fit its memory regions
+
+
+def verify_links(capture: Capture) -> tuple[Replayed, ...]:
+    """Raises Unusable for links that fail."""
+    replay, results = _Replay(capture), []
+    causes: dict[str, str] = {}
+    with progress.stage("replaying the links", len(capture.links)) as stage:
+        for output in capture.links:
+            if causes.keys().isdisjoint(capture.finder.drafts[output].named(Rebuilt)):
+                try:
+                    results.append(replay.compare(output))
+                except CompilerOptError as error:
+                    causes[output] = error.message
+            else:
+                causes[output] = "a library that it needs cannot be linked"
+            stage.advance()
+    if causes:
+        raise Unusable(causes)
+    return tuple(results)
+
+
+class _Replay:
+    def __init__(self, capture: Capture) -> None:
+        self._capture, self._front_end = capture, capture.writer.store.front_end
+        self._modules = capture.writer.modules()
+        self._compiled: dict[str, bytes] = {}  # by module
+        self._binaries: dict[str, bytes] = {}  # by artefact
+
+    def compare(self, output: str) -> Replayed:
+        link, draft = self._capture.links[output], self._capture.finder.drafts[output]
+        compiles = self._capture.finder.steps.compiles
+        objects, names = draft.named(ModuleObject), self._capture.modules
+        built = [path for path in objects if os.path.isfile(path)]
+        own = {names[path]: Path(path).read_bytes() for path in built if path in names}
+        try:
+            linked = self._link(output, own)
+        except LinkError:
+            if not own:
+                raise
+            linked = self._link(output, {})  # the build's objects may be out of date
+        self._binaries[link.artefact] = linked.binary
+        size, own_size = Elf(linked.binary).shipped_bytes(), _shipped_bytes(output)
+        sources = {path: compiles[path].source_path for path in objects}
+        current = all(is_current(path, sources[path]) for path in built)
+        state: State = "verified"
+        if own_size is None:
+            state = "missing"
+        elif draft.linker.replaced:
+            state = "other linker"
+        elif not current or size != own_size:
+            inputs = (*objects, *sources.values(), *draft.named(Rebuilt))
+            state = "differs" if is_current(output, *inputs) else "stale"
+        linker = os.path.basename(draft.linker.program)
+        modules = len(link.modules)
+        return Replayed(
+            link.artefact, link.shipped, linker, modules, size, own_size, state, linked.overflow
+        )
+
+    def _link(self, output: str, own: Mapping[str, bytes]) -> Linked:
+        llvm, limits, jobs = self._front_end.llvm, self._front_end.limits, self._capture.writer.jobs
+        link, draft = self._capture.links[output], self._capture.finder.drafts[output]
+        run_each(
+            lambda name: compile_module(llvm, self._modules[name], PLAIN, limits).object_file,
+            [name for name in link.modules if name not in own and name not in self._compiled],
+            jobs,
+            self._compiled.__setitem__,
+        )
+        # The binary of a build that already uses a policy was linked with it.
+        policy = Path(draft.command.directory, draft.value("load-pass-plugin") or "")
+        plugin = policy if own and policy.is_file() else None
+        objects = {**self._compiled, **own}
+        return run_link(
+            llvm, link, objects, self._binaries, plugin=plugin, limits=limits, threads=jobs
+        )
+
+
+def _shipped_bytes(path: str) -> int | None:
+    try:
+        return Elf(Path(path).read_bytes()).shipped_bytes()
+    except (OSError, ValueError):
+        return None
