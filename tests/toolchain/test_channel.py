@@ -15,7 +15,7 @@ from support import constant_policy
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, feature_set
-from compiler_opt.policy.policy import new_policy
+from compiler_opt.policy.policy import NO_FRAME_BOUND, new_policy
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.toolchain.channel import ChannelAdvisor, ChannelError, Conversation
 from compiler_opt.toolchain.compile import CompileError, PluginAdvisor, compile_module
@@ -31,7 +31,8 @@ def modules(corpus, llvm):
 @pytest.mark.parametrize("heuristic", [True, False])
 def test_channel_and_plugin_agree(each_llvm, modules, random_policy, heuristic):
     """On clang 19 this also shows that the misplaced default decision is put right."""
-    policy = None if heuristic else random_policy()
+    policy = dataclasses.replace(random_policy(), max_frame_growth=NO_FRAME_BOUND)
+    policy = None if heuristic else policy
     for name in ("shop/supply.cpp", "calc/parse.c", "calc/version.c"):
         plugin = compile_module(each_llvm, modules[name], advisor_for(each_llvm, policy))
         channel = compile_module(each_llvm, modules[name], channel_advisor(policy))

@@ -19,7 +19,7 @@ from compiler_opt.export.graph.reach import reach
 from compiler_opt.export.graph.read import read_graph
 from compiler_opt.features.spec import LLVM_FEATURES
 from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, TFLITE, ForeignPolicy, load_foreign
-from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.policy import NO_FRAME_BOUND, Policy
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.toolchain.compile import Advisor
 from compiler_opt.toolchain.decisions import Column
@@ -56,7 +56,10 @@ def verify(
     notes = [*notes, NO_FALLBACK] if policy and policy.follows_heuristic else [*notes]
     notes += [_FULL_LTO] if compiles.has_full_lto else []
     if policy:
-        policy = dataclasses.replace(policy, follows_heuristic=False)
+        # Release mode is the network alone, with none of the plugin's rules.
+        policy = dataclasses.replace(
+            policy, follows_heuristic=False, phases=None, max_frame_growth=NO_FRAME_BOUND
+        )
     announced = compiles.compile(compiles.own_modules[0], channel_advisor(None))
     graph, model = read_graph(file), load_foreign(file)
     lite = None if file.name == SAVED_MODEL else model
