@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from compiler_opt.learn.run.phases import lto_kinds
+from compiler_opt.rollout.linking import build_cost
+
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ import msgspec
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.fetch import fetch
-from compiler_opt.corpus.format import is_corpus
+from compiler_opt.corpus.format import Project, is_corpus
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.export.plugin import Plugin, plugin
 from compiler_opt.features.settings import FeatureSettings
@@ -22,19 +25,19 @@ from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import folder, repair
 from compiler_opt.learn.run.checkpoint import Checkpoint
-from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, divide
+from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
 from compiler_opt.learn.run.result import TrainResult
 from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import Tuner
-from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
+from compiler_opt.policy.policy import HIDDEN_UNITS, MAX_FRAME_GROWTH, Policy
 from compiler_opt.policy.storage import SHIPPED, is_policy, load_policy, save_policy, stored_at
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES
 from compiler_opt.rollout.objective import ObjectiveName
-from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.rollout.savings import Artefact, Evaluation
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.workers import Workers
 
@@ -47,13 +50,18 @@ _DEMO_PROJECT = "fasttext"
 @dataclass(frozen=True)
 class RunResult:
     training: TrainResult  # of the delivered policy, tuning included
-    release: Evaluation  # of the policy that was exported for release mode
+    release: Evaluation  # of the exported policy; it has no projects if release mode cannot help
     policy: Path
     plugin: Plugin
     flag: str  # what to add to the build
-    export: Path
+    export: Path | None
     export_notes: tuple[str, ...]  # what the check could not try, and release mode's limits
     report: Path
+
+    @property
+    def artefacts(self) -> tuple[Artefact, ...]:
+        """Each program and library, in shipped bytes. There are none if no link is known."""
+        return self.training.evaluation.artefacts
 
 
 def run(
@@ -62,7 +70,7 @@ def run(
     *,
     algorithm: str = DEFAULT_ALGORITHM,
     features: FeatureSet = "extended",
-    compiles: int = DEFAULT_COMPILES,
+    compiles: int | None = None,
     minutes: float | None = None,
     start: StrPath | Policy | None = None,
     pretrained: bool = True,
@@ -70,19 +78,24 @@ def run(
     icf: Icf = "all",
     objective: ObjectiveName = "linked",
     seed: int = 0,
+    max_frame_growth: int | None = None,
+    link_round: bool = True,
+    release: bool = True,
     extraction: Mapping[str, Any] | None = None,
     force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
     gin_bindings: Sequence[str] = (),
 ) -> RunResult:
-    """Every stage, from a compilation database or a corpus. Calling it again resumes.
+    """Every stage, from a build, its compilation database or a corpus. Calling it again resumes.
 
     `extraction` holds keyword arguments for `extract`. Without `start`, and if `pretrained`, the
-    shipped policy for `features` is the start wherever it beats the heuristic.
+    shipped policy for `features` is the start wherever it beats the heuristic. Without
+    `compiles`, the budget goes by the size of the build. Without `release`, no policy is fitted or
+    exported for release mode. The other arguments are those of `train`.
     """
     request = Request(
-        algorithm, features, compiles, minutes, start, paths(validate), None, icf, objective, seed
+        algorithm, features, compiles, minutes, start, paths(validate), None, icf, objective, seed, max_frame_growth, link_round
     )
     out = Path(out)
     claimed = folder.claimed(out, [source, stored_at(start), validate], force, whole_run=True)
@@ -100,7 +113,7 @@ def run(
                 f"{source} is a corpus already, so the options for extraction do not apply",
                 "leave them out, or give the build's compile_commands.json",
             )
-        return _run_stages(corpus, out, request, pretrained, workers)
+        return _run_stages(corpus, out, request, pretrained, release, workers)
 
 
 def demo(
@@ -119,7 +132,7 @@ def demo(
 
 
 def _run_stages(
-    corpus: Path, out: Path, request: Request, pretrained: bool, workers: Workers
+    corpus: Path, out: Path, request: Request, pretrained: bool, exports: bool, workers: Workers
 ) -> RunResult:
     extended = request.features == "extended"
     tries_shipped = (
@@ -132,21 +145,26 @@ def _run_stages(
     if tries_shipped:
         request = dataclasses.replace(request, start=SHIPPED["extended" if extended else "llvm"])
 
-    def share(modules: int, validation: int) -> int:
-        return (
-            divide(request.compiles, modules, validation).training if extended else request.compiles
-        )
+    def division(compiles: int, projects: Sequence[Project], others: Sequence[Project]) -> Division:
+        # Release mode has no say in a full LTO link.
+        release = exports and "full" not in lto_kinds([*projects, *others])
+        return divide(compiles, build_cost(projects), build_cost(others), release)
+
+    def share(compiles: int, projects: Sequence[Project], others: Sequence[Project]) -> int:
+        return division(compiles, projects, others).training if extended else compiles
 
     with training(
         [corpus], out, request, workers, share=share, start_is_optional=tries_shipped
     ) as loop:
-        result = loop.run()
-        release = result.evaluation
-        if extended:
-            release = _fit_for_release(loop, out, request.compiles, tries_shipped)
-            result = dataclasses.replace(result, compiles=loop.builder.budget.spent)
+        result, plan, budget = loop.run(), loop.plan, loop.builder.budget
+        kinds = lto_kinds([*plan.training, *plan.judged])
+        release = result.evaluation if exports and "full" not in kinds else Evaluation(())
+        if extended and exports:
+            attempts = division(budget.total, plan.training, plan.validation).release_builds
+            attempts = min(attempts, budget.left // build_cost(plan.judged))
+            release = _fit_for_release(loop, out, attempts, tries_shipped)
+            result = dataclasses.replace(result, compiles=budget.spent)
         result = _finish(loop, out, result, tunes=extended)
-        links = any(module.lto for project in loop.plan.training for module in project.modules)
 
     exported = out / ("policy-llvm" if extended else "policy")
 
@@ -158,22 +176,23 @@ def _run_stages(
         }
 
     built = plugin(out / "policy", out / "policy.so", workers=workers)
-    checked = repair.made_once(
-        out / "state" / "export.npz", out / "export", load_policy(exported), export_policy
-    )
+    notes = ()
+    if exports:
+        record = out / "state" / "export.npz"
+        notes = repair.made_once(record, out / "export", load_policy(exported), export_policy)["notes"]
     return RunResult(
         training=result,
         release=release,
         policy=out / "policy",
         plugin=built,
-        flag=built.lto_link_flag if links else built.compile_flag,
-        export=out / "export",
-        export_notes=tuple(checked["notes"]),
+        flag=built.lto_link_flag if kinds else built.compile_flag,
+        export=out / "export" if exports else None,
+        export_notes=tuple(notes),
         report=report(out, workers=workers),
     )
 
 
-def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -> Evaluation:
+def _fit_for_release(loop: Loop, out: Path, attempts: int, from_shipped: bool) -> Evaluation:
     from compiler_opt.learn.run.release import fit_release_policy
 
     record, path = out / "state" / "release.npz", out / "policy-llvm"
@@ -181,8 +200,6 @@ def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -
     if "policy" in stage.facts:
         repair.restore_policy(stage.get_policy("policy"), path)
     elif not (stage.facts and is_policy(path)):  # release 0.1 kept no copy of the policy
-        validation = loop.plan.judged_out_of if loop.plan.validates else 0
-        attempts = divide(compiles, count_modules(loop.plan.training), validation).release_builds
         start = load_policy(SHIPPED["llvm"]) if from_shipped else None
         policy, evaluation = fit_release_policy(loop, attempts, start)
         save_policy(policy, path)
@@ -197,7 +214,7 @@ def _fit_for_release(loop: Loop, out: Path, compiles: int, from_shipped: bool) -
 def _finish(loop: Loop, out: Path, result: TrainResult, tunes: bool) -> TrainResult:
     """If it `tunes`, spends what is left of the budget on the decisions of this very build."""
     left = loop.builder.budget.left
-    affordable = left >= FEWEST_TUNING_BUILDS * count_modules(loop.plan.training)
+    affordable = left >= FEWEST_TUNING_BUILDS * build_cost(loop.plan.training)
     ended_well = result.stopped in ("compiles", "plateau")
     if tunes and loop.plan.judges_its_batch and affordable and ended_well:
         return Tuner(out, loop.builder, loop.baseline, result).run(loop.delivered())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ class CallGraph:
     def __init__(self, build: Build, objective: Objective) -> None:
         self.build = build
         self.logs = build.logs
-        self.ids = [function_ids(log.functions, index) for index, log in enumerate(self.logs)]
+        self.ids = [function_ids(log.functions, build.scope(index)) for index, log in enumerate(self.logs)]
         self.sites = np.concatenate([log.sites for log in self.logs])
         pairs = list(zip(self.ids, self.logs, strict=True))
         self.callers = np.concatenate([ids[log.sites["caller"]] for ids, log in pairs])
@@ -36,12 +37,31 @@ class CallGraph:
 
     @functools.cached_property
     def rows(self) -> Mapping[int, Mapping[int, list[int]]]:
-        """callee -> caller -> the rows that decide about that edge."""
+        """callee -> caller -> the rows that decide about that edge, but for discarded callers."""
         rows: dict[int, dict[int, list[int]]] = collections.defaultdict(dict)
         edges = zip(self.callers.tolist(), self.callees.tolist(), strict=True)
-        for row, (caller, callee) in enumerate(edges):
+        for row, (caller, callee) in itertools.compress(enumerate(edges), self.live.tolist()):
             rows[callee].setdefault(caller, []).append(row)
         return dict(rows)
+
+    @functools.cached_property
+    def live(self) -> NDArray[np.bool_]:
+        """For each row, whether the links kept any copy of its caller's code."""
+        callers, positions = np.unique(self.callers, return_inverse=True)
+        return np.array([self.is_live(caller) for caller in callers.tolist()], np.bool_)[positions]
+
+    def is_live(self, function: int) -> bool:
+        """Whether any copy of its code is shipped. The estimate discards nothing."""
+        return not (self.build.project.links and self.costs.keys().isdisjoint(self.reach(function)))
+
+    def inlines(self, rows: Sequence[int]) -> bool:
+        """Whether these decisions leave no call standing.
+
+        A call that is kept is asked about again in each copy, so one "no" settles it. But what an
+        LTO link decides overrules what was decided before the link.
+        """
+        in_links = [row for row in rows if row >= self.starts[len(self.build.compiled)]]
+        return bool(self.sites["inline"][in_links or rows].all())
 
     @functools.cached_property
     def inlined_into(self) -> Mapping[int, set[int]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from compiler_opt.toolchain.elf import Elf
+
 import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -40,23 +42,36 @@ def take_census(graphs: Sequence[CallGraph]) -> Census:
 def _facts(graph: CallGraph) -> NDArray[Any]:
     # Functions that fold are one function to the linker, as callers and as callees.
     edges: dict[tuple[int, int], int] = {}
-    for ids, log in zip(graph.ids, graph.logs, strict=True):
+    modules = len(graph.build.compiled)  # later logs are of LTO links, which see them all again
+    for ids, log in zip(graph.ids, graph.logs[:modules], strict=False):
         in_module = collections.Counter(map(tuple, ids[log.first_calls].tolist()))
         for (caller, callee), count in in_module.items():
             edge = (graph.fold_class[caller][0], graph.fold_class[callee][0])
-            edges[edge] = max(count, edges.get(edge, 0))
+            if graph.is_live(caller):
+                edges[edge] = max(count, edges.get(edge, 0))
     calls: collections.Counter[int] = collections.Counter()
     for (_, callee), count in edges.items():
         calls[callee] += count
     pinned = {graph.fold_class[function][0] for function in graph.pinned}
+    users = _outside_users(graph.build)
     rows = []
     for function, places in graph.places.items():
         module, index = places[0]
-        if not graph.logs[module].functions["local"][index]:
+        if module < modules and not graph.logs[module].functions["local"][index]:
             fold_class = graph.fold_class[function]
-            counts = (len(places), calls[fold_class[0]], fold_class[0] in pinned, len(fold_class))
+            holders = sum(place[0] < modules for place in places) + users[function]
+            counts = (holders, calls[fold_class[0]] + users[function], fold_class[0] in pinned, len(fold_class))
             rows.append((function, *(min(count, _MOST) for count in counts)))
     return np.array(sorted(rows), FACTS)
+
+
+def _outside_users(build: Build) -> collections.Counter[int]:
+    """By name key: the modules that refer to a function without defining it.
+
+    A real link discards an external function that has none, once its own module has inlined it.
+    """
+    objects = (Elf(m.object_file) for m in build.compiled if m.size and build.project.links)
+    return collections.Counter(name_key(name) for elf in objects for name in elf.undefined())
 
 
 def count_definitions(llvm: Llvm, project: Project) -> dict[int, int]:
@@ -83,7 +98,11 @@ def with_census(build: Build, census: Census) -> Build:
         else dataclasses.replace(module, decisions=_informed(module.decisions, census))
         for module in build.compiled
     )
-    return dataclasses.replace(build, compiled=compiled)
+    link_logs = {
+        link: [log if log.phase == "full-link" else _informed(log, census) for log in logs]
+        for link, logs in build.link_logs.items()
+    }
+    return dataclasses.replace(build, compiled=compiled, link_logs=link_logs)
 
 
 def _informed(log: Decisions, census: Census) -> Decisions:

@@ -59,8 +59,7 @@ def parts_of(graph: CallGraph, callees: Sequence[int]) -> list[Part]:
     for callers, region in groups:
         if callers:
             rows = rows_of(graph, callees, callers)
-            # A call that is kept is asked about again in each copy, so one "no" is the state.
-            inline = not graph.sites["inline"][rows].all()
+            inline = not graph.inlines(rows)
             estimated_bytes = float(graph.estimated_bytes[rows].sum()) / len(graph.modules_of(rows))
             parts.append(Part(frozenset(callers), frozenset(region), inline, estimated_bytes))
     return parts
@@ -146,7 +145,7 @@ def flips_between(before: CallGraph, after: CallGraph) -> list[Flip]:
 
 
 def overrides_for(graph: CallGraph, flips: Iterable[Flip]) -> dict[int, list[Override]]:
-    """By module: what forces these flips. Modules that they do not touch are left out."""
+    """By index in `graph.logs`: what forces these flips. Untouched logs are left out."""
     forced = collections.defaultdict(list)
     for flip in flips:
         for callee in flip.callees:
@@ -156,15 +155,16 @@ def overrides_for(graph: CallGraph, flips: Iterable[Flip]) -> dict[int, list[Ove
                 # A kept call is copied along with its caller, and must be kept there too.
                 for holder in sorted(part.region):
                     for module, index in graph.places[holder]:
+                        log = graph.logs[module]
                         if module in modules:
-                            log = graph.logs[module]
+                            name = log.names[homes[module]]
                             fingerprint = int(log.functions["fingerprint"][homes[module]])
-                            forced[module].append(
-                                Override(
-                                    log.names[index],
-                                    log.names[homes[module]],
-                                    part.inline,
-                                    fingerprint,
-                                )
-                            )
+                        elif modules and module >= len(graph.build.compiled) and not part.inline:
+                            # It was inlined before the LTO link, which would now do it instead.
+                            name, fingerprint = graph.name(callee), 0
+                        else:
+                            continue
+                        forced[module].append(
+                            Override(log.names[index], name, part.inline, fingerprint)
+                        )
     return dict(forced)

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the bytes that --min-saving judges (default: linked)",
     )
     add("--csv", type=Path, metavar="FILE", help="also write the table here")
+    options.add_frame_growth(parser, "each policy's own")
     options.add_icf(parser)
     options.add_common(parser, cluster=True)
 
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     rule.require_replaceable((arguments.csv, kinds.SAVINGS_TABLE), force=arguments.force)
     comparison = evaluate(
-        arguments.corpora, arguments.policy, icf=arguments.icf, workers=options.workers(arguments)
+        arguments.corpora, arguments.policy, icf=arguments.icf, max_frame_growth=arguments.max_frame_growth, workers=options.workers(arguments)
     )
     options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))
     if arguments.csv:

@@ -67,7 +67,16 @@ def add_icf(parser: argparse.ArgumentParser) -> None:
         "--icf",
         choices=("none", "safe", "all"),
         default="all",
-        help="your linker's identical code folding (default: all)",
+        help="the identical code folding to assume where no link is known (default: all)",
+    )
+
+
+def add_frame_growth(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--max-frame-growth",
+        type=int,
+        metavar="BYTES",
+        help=f"what inlining may add to a stack frame beyond plain -Oz (default: {default})",
     )
 
 

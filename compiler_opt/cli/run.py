@@ -13,10 +13,10 @@ from compiler_opt.rollout.budget import DEFAULT_COMPILES
 if TYPE_CHECKING:
     from compiler_opt.pipeline import RunResult
 
-EXAMPLE = "compiler-opt run build/compile_commands.json --compiles 2000 --out inlining"
+EXAMPLE = "compiler-opt run build --out inlining"
 
 
-def add_pipeline_arguments(parser: argparse.ArgumentParser, out: str, compiles: int) -> None:
+def add_pipeline_arguments(parser: argparse.ArgumentParser, out: str, compiles: int | None) -> None:
     parser.add_argument(
         "--out", default=out, metavar="DIR", help=f"a folder; reuse it to resume (default: {out})"
     )
@@ -27,18 +27,24 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, out: str, compiles: 
         action="store_false",
         help="start from the heuristic even if the shipped policy beats it",
     )
+    parser.add_argument(
+        "--no-release",
+        dest="release",
+        action="store_false",
+        help="fit and export no policy for clang's release mode, which leaves more for the plugin's",
+    )
     train.add_budget_arguments(parser, compiles)
 
 
 def pipeline_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"pretrained": arguments.pretrained, **train.learning_options(arguments)}
+    return {"pretrained": arguments.pretrained, "release": arguments.release, **train.learning_options(arguments)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="INPUT", help="compile_commands.json, its build folder, or a corpus"
+        "source", metavar="INPUT", help="a build folder, a compile_commands.json, or a corpus"
     )
-    add_pipeline_arguments(parser, "out/run", DEFAULT_COMPILES)
+    add_pipeline_arguments(parser, "out/run", None)
     add_extraction_arguments(parser)
 
 
@@ -71,12 +77,15 @@ def _show(result: RunResult) -> None:
     flags = [f"Add to your compile flags:  {shlex.quote(plugin.compile_flag)}"]
     if result.flag != plugin.compile_flag:
         flags.append(f"and to your link flags:     {shlex.quote(plugin.lto_link_flag)}")
+    release = []
+    if result.export:
+        verdict = _release_verdict(result, unit)
+        release = [f"Release mode:  {verdict}; {result.export} passed the pruning check"]
     show(
         "",
-        f"Plugin:        saves {total.heuristic_linked - total.policy_linked:,} {unit} "
+        f"Plugin:        saves {total.saved:,} {unit} "
         f"({total.linked_percent:.2f}%)",
-        f"Release mode:  {_release_verdict(result, unit)}; "
-        f"{result.export} passed the pruning check",
+        *release,
         *(f"               {note}" for note in result.export_notes),
         f"Report:        {result.report}",
         "",
@@ -86,8 +95,8 @@ def _show(result: RunResult) -> None:
 
 
 def _release_verdict(result: RunResult, unit: str) -> str:
-    if result.release is None or not result.release.projects:
-        return "no saving, as it cannot steer a full LTO link"
+    if not result.release.projects:
+        return "no saving measured (it cannot steer a full LTO link)"
     if result.release.link_errors:
         return "no saving, as its policy BREAKS A LINK"
     if result.training.features == "llvm" and not result.training.beats_heuristic:

@@ -16,14 +16,15 @@ if TYPE_CHECKING:
 EXAMPLE = "compiler-opt train corpus --features extended --compiles 2000 --out run"
 
 
-def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int = DEFAULT_COMPILES) -> None:
+def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int | None = DEFAULT_COMPILES) -> None:
     """The flags of every command that searches with clang in the loop."""
     parser.add_argument(
         "--compiles",
         type=options.positive_int,
         default=compiles,
         metavar="N",
-        help=f"stop after this many modules went through clang (default: {compiles})",
+        help=f"stop after this many modules went through clang "
+        f"(default: {compiles or 'by the size of the build'})",
     )
     parser.add_argument("--minutes", type=options.positive_float, metavar="M", help="or this long")
     parser.add_argument(
@@ -32,6 +33,7 @@ def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int = DEFAUL
         default="linked",
         help="the bytes to save: of the binary (default), or of the object files",
     )
+    options.add_frame_growth(parser, "256, or that of the policy being tuned")
     options.add_icf(parser)
     options.add_common(parser, cluster=True)
 
@@ -43,6 +45,7 @@ def budget_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "objective",
         "icf",
         "seed",
+        "max_frame_growth",
         "force",
         "gin_files",
         "gin_bindings",
@@ -65,6 +68,12 @@ def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None
         help="llvm works in release mode too; extended saves more, in the plugin only "
         f"(default: {features or 'those of --from, else llvm'})",
     )
+    add(
+        "--no-link-round",
+        dest="link_round",
+        action="store_false",
+        help="add no round of merging and inlining to a full LTO link",
+    )
     add("--from", dest="start", metavar="POLICY", help="start from this policy")
     add(
         "--validate",
@@ -77,7 +86,7 @@ def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None
 
 
 def learning_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("algorithm", "features", "start", "validate")
+    names = ("algorithm", "features", "start", "validate", "link_round")
     return budget_options(arguments) | {name: getattr(arguments, name) for name in names}
 
 

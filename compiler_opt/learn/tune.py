@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from compiler_opt.learn.run import phases
+from compiler_opt.rollout.linking import build_cost, link_cost
+from compiler_opt.rollout.savings import Gains
+
 import dataclasses
 import time
 from collections.abc import Sequence
@@ -25,7 +29,9 @@ from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.learn.train import (
     paths,
     require_choice,
+    require_objective,
     require_plugin,
+    unusual_settings,
     versions,
 )
 from compiler_opt.policy.policy import Policy
@@ -51,6 +57,7 @@ def tune(
     icf: Icf = "all",
     objective: ObjectiveName = "linked",
     seed: int = 0,
+    max_frame_growth: int | None = None,
     force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
@@ -58,7 +65,8 @@ def tune(
 ) -> TrainResult:
     """Searches the decisions of `corpora`, and leaves the tuned policy in `out`/policy.
 
-    No project ends larger than under `policy`. Calling it again resumes.
+    No project ends larger than under `policy`. Calling it again resumes. `max_frame_growth`
+    replaces the policy's own bound on what it adds to a stack frame.
     """
     require_choice("icf", icf, Icf)
     require_choice("objective", objective, OBJECTIVES)
@@ -67,11 +75,17 @@ def tune(
         require_plugin(pool.llvm, "tuning")
         projects = load_projects(paths(corpora), pool.llvm)
         modules = count_modules(projects)
-        if compiles < (fewest := (FEWEST_TUNING_BUILDS + 1) * modules):
+        require_objective(objective, projects)
+        cost = build_cost(projects)
+        if compiles < (fewest := (FEWEST_TUNING_BUILDS + 1) * cost):
             raise CompilerOptError(
                 f"tuning needs whole builds: {compiles} compiles are too few for {modules} modules",
-                f"give --compiles {fewest} or more; {20 * modules} is usual",
+                f"give --compiles {fewest} or more; {20 * cost} is usual",
             )
+        if max_frame_growth is not None:
+            start = dataclasses.replace(start, max_frame_growth=max_frame_growth)
+        if start.phases is None and any(map(link_cost, projects)):
+            start = phases.in_links_only(start)
         settings = {
             "compiles": compiles,
             "minutes": minutes,
@@ -79,6 +93,7 @@ def tune(
             "objective": objective,
             "seed": seed,
             "gin": hyperparameters.current(),
+            **unusual_settings(projects, start.max_frame_growth, True),
         }
         inputs = {
             "command": "tune",
@@ -118,12 +133,12 @@ def tune(
             return Tuner(out, builder, baseline, so_far).run(start)
 
 
-def _delivered(policy: Policy) -> Policy:
+def _delivered(policy: Policy, result: TrainResult) -> Policy:
     entries = sum(map(len, policy.overrides.values()))
     return dataclasses.replace(
         policy,
         overrides=policy.overrides if entries else {},
-        provenance={**policy.provenance, "tuned_decisions": entries},
+        provenance={**policy.provenance, "tuned_decisions": entries, "gains": msgspec.to_builtins(result.evaluation.gains)},
     )
 
 
@@ -161,7 +176,7 @@ class Tuner:
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
-        return repair.restore(self._out, self._result, _delivered(policy), builder, self._baseline)
+        return repair.restore(self._out, self._result, _delivered(policy, self._result), builder, self._baseline)
 
     def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
         settings, seconds = self._result.settings, self._result.seconds
@@ -186,14 +201,20 @@ class Tuner:
         policy = dataclasses.replace(start, overrides={**start.overrides, **known})
         advisor = advisor_for(self._builder.llvm, policy)
         everything = (
-            Changes(dict.fromkeys(range(len(b.compiled)), advisor)) for b in self._baseline
+            Changes(dict.fromkeys(range(len(b.compiled)), advisor), advisor) for b in self._baseline
         )
-        return policy, list(self._builder.rebuild(self._baseline, everything))
+        builds = list(self._builder.rebuild(self._baseline, everything))
+        if error := next((build.link_error for build in builds if build.link_error), None):
+            raise CompilerOptError(f"under this policy, {error}", "tune another policy")
+        return policy, builds
 
     def _save(self, policy: Policy, builds: Sequence[Build], stopped: Stop) -> None:
         builder, result, now = self._builder, self._result, time.monotonic()
         evaluation = selection.compare(builder, self._baseline, builds)
         total = evaluation.total
+        gains = result.evaluation.gains or Gains(start=total.saved)
+        gains = dataclasses.replace(gains, tuning=gains.tuning + total.saved - gains.total)
+        evaluation = dataclasses.replace(evaluation, gains=gains)
         gained = total.percent(builder.objective.name) > result.evaluation.total.percent(
             builder.objective.name
         )
@@ -209,7 +230,7 @@ class Tuner:
             curve=result.curve + (point,) * is_new,
         )
         self._clock = now
-        save_policy(_delivered(policy), self._out / "policy")
+        save_policy(_delivered(policy, self._result), self._out / "policy")
         save_snapshot(self._out / "best.npz", builds, policy)
         save_result(self._result, self._out)
         checkpoint = Checkpoint(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
+
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
 from compiler_opt.toolchain.llvm import Llvm, install_command
 
 NEAR_TIE = 1e-3  # NumPy and the plugin may round a score this small to different signs
+_SEEN_IN_SCORES = ("features", "vocabulary", "layers", "unused", "census", "provenance")
 
 
 def load_any_policy(path: StrPath | Policy | ForeignPolicy) -> Policy | ForeignPolicy:
@@ -43,7 +46,7 @@ def advisor_for(
     are drawn from the policy's probabilities.
     """
     if llvm.has_headers and not isinstance(policy, ForeignPolicy):
-        return PluginAdvisor(blob.encode(policy, log_also), seed=seed)
+        return PluginAdvisor(blob.encode(policy, log_also), seed=seed, rules=_rules(policy))
     wants_plugin = any(feature.source is not Source.LLVM for feature in log_also)
     if wants_plugin and isinstance(policy, ForeignPolicy):
         raise CompilerOptError(
@@ -57,6 +60,14 @@ def advisor_for(
             f"{install_command(llvm.major)}, or keep to LLVM's own features (--features llvm)",
         )
     return channel_advisor(policy, seed=seed)
+
+
+def _rules(policy: Policy | None) -> str:
+    """Two policies with equal rules give one object if they answer its logged calls alike."""
+    if policy is None:
+        return "heuristic"
+    rules = [getattr(policy, f.name) for f in fields(policy) if f.name not in _SEEN_IN_SCORES]
+    return hashlib.sha256(ascii(rules).encode()).hexdigest()[:16]
 
 
 def channel_advisor(

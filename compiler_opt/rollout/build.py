@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.corpus.format import Project
-from compiler_opt.rollout.size_map import LinkInput, SizeMap
-from compiler_opt.toolchain.compile import Compiled
+from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap
+from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.link import Link, Linked
@@ -22,33 +22,61 @@ class Build:
     project: Project
     compiled: tuple[Compiled, ...]  # in the order of the project's modules
     linked: Mapping[Link, Linked]
+    link_advisor: Advisor = PLAIN  # who decided on inlining in the LTO links
+    link_logs: Mapping[Link, Sequence[Decisions]] = field(default_factory=dict)
+    link_error: str | None = None  # if there is one, the build has no sizes
+
+    @property
+    def has_lto(self) -> bool:
+        return any(link.lto for link in self.project.links)
 
     @property
     def logs(self) -> list[Decisions]:
-        """The decisions made in each module. There are none from plain clang."""
-        return [module.decisions for module in self.compiled if module.decisions is not None]
+        """The decisions made in each module, then in the links. Plain clang logs none."""
+        in_modules = [module.decisions for module in self.compiled if module.decisions is not None]
+        return in_modules + [log for logs in self.link_logs.values() for log in logs]
+
+    def scope(self, module: int) -> int:
+        """The second argument of `function_ids` for a module's, or a log's, functions."""
+        return WHOLE_PROGRAM if self.has_lto else module
 
     @property
     def object_bytes(self) -> int:
         return sum(module.size for module in self.compiled)
 
     @functools.cached_property
+    def artefact_bytes(self) -> Mapping[Link, int]:
+        """Shipped bytes. An estimate counts no writable data, as it keeps what is unused."""
+        return {
+            link: binary.text_bytes() if link.estimate else binary.shipped_bytes()
+            for link, binary in self.binaries()
+        }
+
+    @property
     def linked_bytes(self) -> int:
-        return sum(binary.text_bytes() for _, binary in self._binaries())
+        return sum(self.artefact_bytes.values())
 
     @functools.cached_property
     def sizes(self) -> SizeMap:
         sizes = SizeMap()
-        position = {module.name: index for index, module in enumerate(self.project.modules)}
-        for link, binary in self._binaries():
-            taken = ((self.compiled[position[name]], position[name]) for name in link.modules)
-            sizes.add(
-                binary, [LinkInput(Elf(m.object_file), m.function_sizes, i) for m, i in taken]
-            )
+        for link, binary in self.binaries():
+            sizes.add(binary, self.machine_code(link))
         return sizes
 
-    def _binaries(self) -> Iterator[tuple[Link, Elf]]:
-        return ((link, Elf(linked.binary)) for link, linked in self.linked.items())
+    def binaries(self) -> Iterator[tuple[Link, Elf]]:
+        """Those that count."""
+        return ((link, Elf(done.binary)) for link, done in self.linked.items() if link.shipped)
+
+    def machine_code(self, link: Link) -> list[LinkInput]:
+        """The objects that `link` was given, with those that LTO made in place of bitcode."""
+        position = {module.name: index for index, module in enumerate(self.project.modules)}
+        inputs = [
+            LinkInput(Elf(self.compiled[i].object_file), self.compiled[i].function_sizes, self.scope(i))
+            for i in map(position.__getitem__, link.modules)
+            if not (link.lto and self.project.modules[i].pre_link) and self.compiled[i].size
+        ]
+        made = map(Elf, self.linked[link].lto_objects)
+        return inputs + [LinkInput(elf, elf.function_sizes(), WHOLE_PROGRAM) for elf in made]
 
 
 def logs_of(builds: Sequence[Build]) -> list[Decisions]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from compiler_opt.rollout.linking import Linker, link_cost, part_of, require_linked
+from compiler_opt.toolchain.threads import Threads
+
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +26,7 @@ class Changes:
     """What to do again in one build. Everything else is kept."""
 
     modules: Mapping[int, Advisor] = field(default_factory=dict)  # by index in the project
+    link: Advisor | None = None  # for LTO links, if it is not to be the build's own
 
 
 class Builder:
@@ -41,7 +45,8 @@ class Builder:
         self.failures = Failures(modules)
         self.banned: set[str] = set()  # bitcode paths of the modules set aside
         self.stage: Stage | None = None
-        self._pool, self._icf = pool, icf
+        self.linker = Linker(pool.llvm, pool.workers, icf)
+        self._pool = pool
 
     def is_banned(self, module: Module) -> bool:
         return str(module.bitcode) in self.banned
@@ -60,15 +65,18 @@ class Builder:
         results = iter(self.compile([Job(m, advisor) for p in projects for m in p.modules]))
         builds = []
         for project in projects:
-            good = [(module, result) for module in project.modules if (result := next(results))]
+            good = {index: done for index in range(len(project.modules)) if (done := next(results))}
             if good:
-                modules, compiled = zip(*good, strict=True)
-                builds.append(self.link(Project(project.name, modules), compiled))
+                self.budget.spend(link_cost(project))
+                build = self.linker.link(part_of(project, good), list(good.values()), advisor)
+                builds.append(require_linked(build))
+                self._advance(link_cost(project))
         return builds
 
     def cost(self, build: Build, changes: Changes) -> int:
         """The most compiles that these changes take."""
-        return len(changes.modules)
+        relinks = changes.modules or changes.link not in (None, build.link_advisor)
+        return len(changes.modules) + (link_cost(build.project) if relinks else 0)
 
     def rebuild(
         self,
@@ -80,14 +88,17 @@ class Builder:
 
         A build's changes are drawn, and paid for, while the builds before it compile. A module that
         is set aside keeps its object from `fallback`: given the heuristic's, it then saves nothing.
+        A build that does not link comes back with its `link_error`.
         """
         running: collections.deque[tuple[int, int, Job]] = collections.deque()
         results: dict[tuple[int, int], Compiled | None] = {}
+        link_advisors: list[Advisor] = []
 
         def jobs() -> Iterator[Job]:
             for p, (build, change) in enumerate(zip(builds, changes, strict=True)):
                 live = self._live({m: build.project.modules[m] for m in sorted(change.modules)})
-                self.budget.spend(len(live))
+                self.budget.spend(self.cost(build, change) - len(change.modules) + len(live))
+                link_advisors.append(change.link or build.link_advisor)
                 for m in live:
                     running.append((p, m, Job(build.project.modules[m], change.modules[m])))
                     yield running[-1][2]
@@ -100,20 +111,25 @@ class Builder:
                 else results.get((p, m)) or build.compiled[m]
                 for m, module in enumerate(build.project.modules)
             )
-            return build if compiled == build.compiled else self.link(build.project, compiled)
+            if compiled == build.compiled and (
+                link_advisors[p] == build.link_advisor or not build.has_lto
+            ):
+                return build
+            return self.linker.link(build.project, compiled, link_advisors[p], build)
 
-        finished = 0
-        for outcome in self._pool.run(jobs()):
-            p, m, job = running.popleft()
-            results[p, m] = self._accept(job, outcome)
-            yield from map(finish, range(finished, p))
-            finished = p
-        yield from map(finish, range(finished, len(builds)))
+        def compiled_projects() -> Iterator[int]:
+            finished = 0
+            for outcome in self._pool.run(jobs()):
+                p, m, job = running.popleft()
+                results[p, m] = self._accept(job, outcome)
+                yield from range(finished, p)
+                finished = p
+            yield from range(finished, len(builds))
 
-    def link(self, project: Project, compiled: Sequence[Compiled]) -> Build:
-        objects = {m.name: c.object_file for m, c in zip(project.modules, compiled, strict=True)}
-        link = partial_link(project.name, list(objects), self._icf)
-        return Build(project, tuple(compiled), {link: run_link(self.llvm, link, objects, {})})
+        with Threads(self._pool.workers.count) as threads:
+            for index, build in enumerate(threads.map(finish, compiled_projects())):
+                self._advance(0 if build is builds[index] else link_cost(build.project))
+                yield build
 
     def _live(self, modules: Mapping[int, Module]) -> list[int]:
         """The keys of those not set aside. Largest first, so no core ends with a long compile."""
@@ -124,6 +140,9 @@ class Builder:
         result = self.failures.screen(outcome)
         if result is None:
             self.banned.add(str(job.module.bitcode))
-        if self.stage:
-            self.stage.advance()
+        self._advance(1)
         return result
+
+    def _advance(self, compiles: int) -> None:
+        if self.stage:
+            self.stage.advance(compiles)

@@ -2,6 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import msgspec
+from compiler_opt.policy.foreign import ForeignPolicy
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.comparison import combine, compare
+from compiler_opt.rollout.linking import Linker, part_of, require_linked
+from compiler_opt.rollout.savings import Gains
+from compiler_opt.toolchain.compile import Advisor
+from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.threads import Threads
+
 import itertools
 import os
 import tempfile
@@ -39,9 +51,14 @@ def evaluate(
     policies: StrPath | Policy | Sequence[StrPath | Policy],
     *,
     icf: Icf = "all",
+    max_frame_growth: int | None = None,
     workers: Workers = Workers(),
 ) -> Comparison:
-    """Object and linked bytes under each policy and under plain clang, for each project."""
+    """Sizes under each policy and under plain clang, by the corpus's links where it has them.
+
+    `icf` is the folding that is assumed where it has none. `max_frame_growth` replaces each
+    policy's own bound on what it adds to a stack frame.
+    """
     corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
     policies = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     if not corpora or not policies:
@@ -52,53 +69,71 @@ def evaluate(
         )
         for number, policy in enumerate(policies, 1)
     }
+    for name, policy in loaded.items():
+        if max_frame_growth is not None and isinstance(policy, Policy):
+            loaded[name] = dataclasses.replace(policy, max_frame_growth=max_frame_growth)
     with open_pool(workers) as pool:
         projects = load_projects(corpora, pool.llvm)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
-        advisors = [PLAIN, *(advisor_for(pool.llvm, policy) for policy in loaded.values())]
+        sides = [_Side(PLAIN)] + [
+            _Side(advisor_for(pool.llvm, policy), isinstance(policy, Policy) and policy.phases is None)
+            for policy in loaded.values()
+        ]
         modules = [module for project in projects for module in project.modules]
         failures = Failures(len(modules))
-        with progress.stage("evaluating", len(modules) * len(advisors)) as stage:
+        with progress.stage("evaluating", len(modules) * len(sides)) as stage:
 
             def outcomes() -> Iterator[Compiled | None]:
-                for outcome in pool.run(Job(m, advisor) for m in modules for advisor in advisors):
+                jobs = (Job(m, side.for_module(m)) for m in modules for side in sides)
+                for outcome in pool.run(jobs):
                     stage.advance()
-                    yield failures.screen(outcome)
+                    done = failures.screen(outcome)
+                    yield done and dataclasses.replace(done, decisions=None)
 
-            stream = outcomes()
-            rows = [_measure(pool.llvm, p, stream, len(loaded), icf) for p in projects]
+            stream, linker = outcomes(), Linker(pool.llvm, workers, icf)
+            rows = [row for p in projects if (row := _measure(linker, p, stream, sides))]
     evaluations = {
-        name: Evaluation(tuple(row[column] for row in rows if row), failures.set_aside)
-        for column, name in enumerate(loaded)
+        name: _with_gains(combine([row[column] for row in rows], failures.set_aside), policy)
+        for column, (name, policy) in enumerate(loaded.items())
     }
     return Comparison(evaluations, pool.llvm.version, icf)
 
 
-def _measure(
-    llvm: Llvm, project: Project, outcomes: Iterator[Compiled | None], policies: int, icf: Icf
-) -> list[Saving]:
-    """One saving for each policy, or none if the whole project was set aside.
+@dataclass(frozen=True)
+class _Side:
+    advisor: Advisor
+    in_links_only: bool = False  # under LTO, which is how a policy without phases is deployed
 
-    For each module, `outcomes` gives plain clang's result and then each policy's.
+    def for_module(self, module: Module) -> Advisor:
+        return PLAIN if self.in_links_only and module.pre_link else self.advisor
+
+
+def _measure(
+    linker: Linker, project: Project, outcomes: Iterator[Compiled | None], sides: Sequence[_Side]
+) -> list[Evaluation]:
+    """One evaluation for each side after the first, or none if every module was set aside.
+
+    For each module, `outcomes` gives each side's result in turn.
     """
-    sides = range(1 + policies)
-    objects = [0 for _ in sides]
-    kept = 0
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        for _ in project.modules:
-            results = list(filter(None, itertools.islice(outcomes, len(sides))))
-            if len(results) == len(sides):
-                for side, compiled in enumerate(results):
-                    Path(scratch, f"{side}-{kept}.o").write_bytes(compiled.object_file)
-                    objects[side] += compiled.size
-                kept += 1
-        if not kept:
-            return []
-        linked = []
-        for side in sides:
-            paths = [Path(scratch, f"{side}-{index}.o") for index in range(kept)]
-            linked.append(link(llvm, paths, icf, f"project {project.name}").text_bytes())
-    return [
-        Saving(project.name, kept, objects[0], objects[side], linked[0], linked[side])
-        for side in sides[1:]
-    ]
+    results = [list(filter(None, itertools.islice(outcomes, len(sides)))) for _ in project.modules]
+    kept = {index: row for index, row in enumerate(results) if len(row) == len(sides)}
+    if not kept:
+        return []
+    project = part_of(project, kept)
+
+    def link(side: int) -> Build:
+        return linker.link(project, [row[side] for row in kept.values()], sides[side].advisor)
+
+    with Threads(linker.workers.count) as threads:
+        baseline, *builds = threads.map(link, range(len(sides)))
+    return [compare(linker.llvm, require_linked(baseline), build) for build in builds]
+
+
+def _with_gains(evaluation: Evaluation, policy: Policy | ForeignPolicy) -> Evaluation:
+    """The stages' shares that a run recorded, if the policy still saves just what it did then."""
+    recorded = policy.provenance.get("gains") if isinstance(policy, Policy) else None
+    with contextlib.suppress(msgspec.ValidationError):
+        gains = msgspec.convert(recorded, Gains)
+        if gains.total == evaluation.total.saved:
+            return dataclasses.replace(evaluation, gains=gains)
+    return evaluation

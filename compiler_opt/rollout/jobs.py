@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from compiler_opt.toolchain.workers import Workers
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -19,6 +21,7 @@ class Job:
 
 class Pool(Protocol):
     llvm: Llvm
+    workers: Workers
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Compiled | CompileError]:
         """The outcome of each job, in order. Only a bounded number are held at a time."""

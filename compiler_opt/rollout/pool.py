@@ -18,8 +18,8 @@ from compiler_opt.toolchain.workers import Workers
 class LocalPool:
     """Threads that each wait for a clang on this machine."""
 
-    def __init__(self, llvm: Llvm, limits: Limits, threads: Threads) -> None:
-        self.llvm, self._limits, self._threads = llvm, limits, threads
+    def __init__(self, llvm: Llvm, workers: Workers, threads: Threads) -> None:
+        self.llvm, self.workers, self._threads = llvm, workers, threads
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Compiled | CompileError]:
         return self._threads.map(self._compile, map(self._prepared, jobs))
@@ -31,7 +31,7 @@ class LocalPool:
 
     def _compile(self, job: Job) -> Compiled | CompileError:
         try:
-            return compile_module(self.llvm, job.module, job.advisor, self._limits)
+            return compile_module(self.llvm, job.module, job.advisor, self.workers.limits)
         except CompileError as error:
             return error
 
@@ -42,7 +42,7 @@ def open_pool(workers: Workers) -> Iterator[Pool]:
     llvm = find_llvm(workers.clang)
     if workers.scheduler is None:
         with Threads(workers.count) as threads:
-            yield LocalPool(llvm, workers.limits, threads)
+            yield LocalPool(llvm, workers, threads)
         return
     try:
         from compiler_opt.rollout.cluster.pool import ClusterPool
@@ -51,6 +51,6 @@ def open_pool(workers: Workers) -> Iterator[Pool]:
             f"--scheduler needs the package {error.name}, which is not installed",
             "in the checkout, run: pip install '.[dask]'",
         ) from None
-    with contextlib.closing(ClusterPool(llvm, workers.scheduler, workers.limits)) as cluster:
+    with contextlib.closing(ClusterPool(llvm, workers)) as cluster:
         cluster.connect()
         yield cluster

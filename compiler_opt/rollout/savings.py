@@ -20,6 +20,11 @@ class Saving:
     policy_linked: int
 
     @property
+    def saved(self) -> int:
+        """Linked bytes."""
+        return self.heuristic_linked - self.policy_linked
+
+    @property
     def object_percent(self) -> float:
         return _percent(self.heuristic_object, self.policy_object)
 
@@ -73,6 +78,10 @@ class Gains:
     start: int = 0  # the policy that the run started from
     training: int = 0
     tuning: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.link_round + self.start + self.training + self.tuning
 
 
 @dataclass(frozen=True)

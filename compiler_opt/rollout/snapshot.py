@@ -16,8 +16,8 @@ from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_arrays
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.size_map import function_ids
+from compiler_opt.rollout.build import Build, logs_of
+from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, function_ids
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.elf import Elf
 
@@ -136,20 +136,27 @@ def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
     modules: list[ModuleSize] = []
     names: dict[str, int] = {}
     functions, calls = [np.zeros(0, FUNCTION)], [np.zeros(0, CALL)]
-    logs = []
+
+    def record(build: Build, name: str, size: int, logs: Sequence[Decisions]) -> None:
+        calls.extend(_calls(log, len(modules), names) for log in logs if log.names)
+        decided, inlined = sum(map(len, logs)), sum(int(log.sites["done"].sum()) for log in logs)
+        modules.append(ModuleSize(build.project.name, name, size, decided, inlined))
+
     for build in builds:
-        pairs = zip(build.project.modules, build.compiled, strict=True)
-        for position, (module, compiled) in enumerate(pairs):
-            functions.append(_functions(build, position, len(modules), names))
-            decided = inlined = 0
-            if (log := compiled.decisions) is not None:
-                logs.append(log)
-                decided, inlined = len(log), int(log.sites["done"].sum())
-                if log.names:
-                    calls.append(_calls(log, len(modules), names))
-            modules.append(
-                ModuleSize(build.project.name, module.name, compiled.size, decided, inlined)
-            )
+        for position, compiled in enumerate(build.compiled):
+            if compiled.size:
+                given = LinkInput(Elf(compiled.object_file), compiled.function_sizes, build.scope(position))
+                functions.append(_functions(build, given, len(modules), names))
+            own = [] if compiled.decisions is None else [compiled.decisions]
+            record(build, build.project.modules[position].name, compiled.size, own)
+        for link, linked in build.linked.items():
+            if link.lto:  # what it made of all its bitcode stands as one more module
+                made = [Elf(data) for data in linked.lto_objects]
+                for elf in made:
+                    given = LinkInput(elf, elf.function_sizes(), WHOLE_PROGRAM)
+                    functions.append(_functions(build, given, len(modules), names))
+                size, in_link = sum(elf.text_bytes() for elf in made), build.link_logs.get(link, ())
+                record(build, f"{link.artefact} (LTO)", size, in_link)
     features = tuple(policy.used_names) if policy else ()
     return Snapshot(
         modules=tuple(modules),
@@ -157,26 +164,25 @@ def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
         functions=np.concatenate(functions),
         calls=np.concatenate(calls),
         features=features,
-        sample=_sample(logs, features),
+        sample=_sample(logs_of(builds), features),
     )
 
 
-def _functions(build: Build, position: int, module: int, names: dict[str, int]) -> NDArray[Any]:
-    compiled = build.compiled[position]
-    sizes = compiled.function_sizes
+def _functions(build: Build, given: LinkInput, module: int, names: dict[str, int]) -> NDArray[Any]:
+    """The functions of one object that the links kept."""
+    sizes = given.function_sizes
     rows = np.zeros(len(sizes), FUNCTION)
     rows["module"] = module
     for field in ("local", "body", "bytes"):
         rows[field] = sizes[field]
     # The plugin knows a function by its name less the suffix that ThinLTO adds.
-    symbols = (s.name.partition(b".llvm.")[0] for s in Elf(compiled.object_file).functions())
+    symbols = (s.name.partition(b".llvm.")[0] for s in given.elf.functions())
     rows["name"] = [
         names.setdefault(symbol.decode(errors="surrogateescape"), len(names)) for symbol in symbols
     ]
-    rows["folded"] = [
-        build.sizes.fold_counts.get(f, 1) for f in function_ids(sizes, position).tolist()
-    ]
-    return rows
+    ids = function_ids(sizes, given.module).tolist()
+    rows["folded"] = [build.sizes.fold_counts.get(function, 0) for function in ids]
+    return rows[rows["folded"] > 0]
 
 
 def _calls(log: Decisions, module: int, names: dict[str, int]) -> NDArray[Any]:

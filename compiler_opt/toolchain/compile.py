@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import training_plugin
 
+_FRAME = re.compile(rb"([^:\s]+)\t(\d+)\t")
+
 
 @dataclass(frozen=True)
 class PluginAdvisor:
@@ -32,6 +35,16 @@ class PluginAdvisor:
     forced: bytes = b""  # overrides for this compile alone, from the same
     seed: int | None = None  # if given, decisions are drawn from the policy's probabilities
     plugin: Path | None = None  # a copy of the training plugin; by default it is built here
+    rules: str = ""  # stands for all that shapes the result besides the network's scores
+
+    def environment(self, log: Path) -> dict[str, str]:
+        """Writes the plugin's inputs beside `log`, and gives the variables that point it there."""
+        env = {"COMPILER_OPT_LOG": str(log)}
+        for name, data in (("MODEL", self.model), ("FORCED", self.forced)):
+            if data:
+                log.with_name(name).write_bytes(data)
+                env[f"COMPILER_OPT_{name}"] = str(log.with_name(name))
+        return env if self.seed is None else env | {"COMPILER_OPT_SEED": str(self.seed)}
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,12 @@ class Compiled:
     function_sizes: NDArray[Any]  # of elf.FUNCTION_SIZE
     decisions: Decisions | None  # None from plain clang
     seconds: float
+    rules: str = ""  # of the advisor, if it was the plugin
+    stack_usage: bytes = b""  # clang's -fstack-usage file
+
+    def frames(self) -> list[tuple[bytes, int]]:
+        """Each function's name, and the bytes of its stack frame."""
+        return [(name, int(size)) for name, size in _FRAME.findall(self.stack_usage)]
 
 
 class CompileError(CompilerOptError):
@@ -79,9 +98,10 @@ def compile_module(
     records = isinstance(advisor, PluginAdvisor | ChannelAdvisor)
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
         scratch = Path(folder)
-        out = scratch / "module.o"
+        out, usage = scratch / "module.o", scratch / "module.su"
+        measured = replace(module, arguments=(*module.arguments, "-stack-usage-file", str(usage)))
         try:
-            done, decisions = _run(llvm, module, advisor, limits, out)
+            done, decisions = _run(llvm, measured, advisor, limits, out)
         except ChannelError as error:
             broken = f"clang broke the protocol of the interactive channel: {error}"
             raise CompileError(module.name, broken, "", _reproducer(llvm, module)) from None
@@ -93,15 +113,17 @@ def compile_module(
             cause = "clang never ran the inliner (is the module compiled with -O0?)"
         if cause is None:
             data = module.object_file(out).read_bytes()
-            if data.startswith(b"\x7fELF"):
-                elf = Elf(data)
-                sizes = elf.function_sizes()
+            elf = Elf(data) if data.startswith(b"\x7fELF") else None
+            if elf or module.pre_link:
                 return Compiled(
-                    data, elf.text_bytes(), sizes, decisions, time.monotonic() - started
+                    object_file=data,
+                    size=elf.text_bytes() if elf else 0,
+                    function_sizes=elf.function_sizes() if elf else np.zeros(0, FUNCTION_SIZE),
+                    decisions=decisions,
+                    seconds=time.monotonic() - started,
+                    rules=advisor.rules if isinstance(advisor, PluginAdvisor) else "",
+                    stack_usage=usage.read_bytes() if usage.exists() else b"",
                 )
-            if module.pre_link:
-                no_sizes = np.zeros(0, FUNCTION_SIZE)
-                return Compiled(data, 0, no_sizes, decisions, time.monotonic() - started)
             cause = "its object file is not ELF, the only format whose sizes can be measured"
     raise CompileError(module.name, cause, process.excerpt(done.stderr), _reproducer(llvm, module))
 
@@ -125,15 +147,8 @@ def _through_plugin(
     llvm: Llvm, module: Module, advisor: PluginAdvisor, limits: process.Limits, out: Path
 ) -> tuple[process.Finished, Decisions | None]:
     log = out.with_name("log")
-    env = {"COMPILER_OPT_LOG": str(log)}
-    for name, data in (("MODEL", advisor.model), ("FORCED", advisor.forced)):
-        if data:
-            out.with_name(name).write_bytes(data)
-            env[f"COMPILER_OPT_{name}"] = str(out.with_name(name))
-    if advisor.seed is not None:
-        env["COMPILER_OPT_SEED"] = str(advisor.seed)
     command = module.command(llvm, out, advisor.plugin or training_plugin(llvm))
-    done = process.run(command, limits, env=env, cwd=out.parent)
+    done = process.run(command, limits, env=advisor.environment(log), cwd=out.parent)
     return done, parse_log(log.read_bytes()) if done.status == 0 and log.exists() else None
 
 

@@ -28,6 +28,7 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.build import Build, decisions_of
 
 _ROWS_PER_CREDIT = 4  # copies of one decision in many modules teach little more
+_FULL_LTO_TRIALS = 2  # at once, for each of `flip_builds`
 
 
 class CounterfactualLearner:
@@ -59,10 +60,7 @@ class CounterfactualLearner:
         values = [graph.values(policy.used_names) for graph in graphs]
         scores = [policy.scores(rows) for rows in values]
 
-        figures: collections.Counter[str] = collections.Counter()
-        for _ in range(settings.flip_builds):
-            if round_.builder.budget.left:
-                figures.update(self._explore(round_, graphs, scores))
+        figures = self._explore(round_, graphs, scores) if round_.builder.budget.left else {}
 
         measured = Examples(
             self._columns(policy.used_names),
@@ -73,7 +71,7 @@ class CounterfactualLearner:
         anchors = Examples(
             np.concatenate(values),
             targets_from_scores(np.concatenate(scores)),
-            np.concatenate([graph.estimated_bytes for graph in graphs]),
+            np.concatenate([graph.estimated_bytes * graph.live for graph in graphs]),
             settings.anchor,
         )
         policy, loss = self._fitter.fit(
@@ -100,8 +98,11 @@ class CounterfactualLearner:
     def _explore(
         self, round_: Round, graphs: Sequence[CallGraph], scores: Sequence[Floats]
     ) -> dict[str, int]:
+        # A full LTO link keeps only one core busy.
+        serial = any(log.phase == "full-link" for graph in graphs for log in graph.logs)
+        times = self._settings.flip_builds * (_FULL_LTO_TRIALS if serial else 1)
         trials = self._explorer.try_flips(
-            round_.builder, graphs, scores, round_.advisor, round_.random
+            round_.builder, graphs, scores, round_.advisor, round_.random, times
         )
         return {
             "flips": sum(len(trial.flips) for trial in trials),

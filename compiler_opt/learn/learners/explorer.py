@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from compiler_opt.policy.policy import Override
+
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +34,7 @@ class Trial:
 def build_flipped(
     builder: Builder, graphs: Sequence[CallGraph], flips: Iterable[Sequence[Flip]], advisor: Advisor
 ) -> list[Trial]:
-    """A trial for each project whose flips the budget can pay for.
+    """A trial for each project whose flips the budget can pay for, and that still links.
 
     `advisor` is what made the graphs' builds. A project's flips are drawn from `flips` while the
     project before it compiles.
@@ -40,13 +42,22 @@ def build_flipped(
     assert isinstance(advisor, PluginAdvisor)
     made: list[Sequence[Flip]] = []
 
+    def forcing(overrides: Sequence[Override]) -> Advisor:
+        return dataclasses.replace(advisor, forced=blob.encode_forced(overrides))
+
     def changes(graph: CallGraph, chosen: Sequence[Flip]) -> Changes:
         made.append(chosen)
+        forced, modules = overrides_for(graph, chosen), len(graph.build.compiled)
+        # One table serves all modules of a link, in which a callee's fingerprint can differ.
+        in_links = [
+            dataclasses.replace(override, fingerprint=0)
+            for log, overrides in forced.items()
+            if log >= modules
+            for override in overrides
+        ]
         wanted = Changes(
-            {
-                module: dataclasses.replace(advisor, forced=blob.encode_forced(overrides))
-                for module, overrides in overrides_for(graph, chosen).items()
-            }
+            {module: forcing(overrides) for module, overrides in forced.items() if module < modules},
+            forcing(in_links) if in_links else None,
         )
         return wanted if builder.cost(graph.build, wanted) <= builder.budget.left else Changes()
 
@@ -54,7 +65,7 @@ def build_flipped(
     return [
         Trial(graphs[project], CallGraph(build, builder.objective), made[project])
         for project, build in enumerate(builds)
-        if build is not graphs[project].build
+        if build is not graphs[project].build and not build.link_error
     ]
 
 
@@ -72,8 +83,12 @@ class Explorer:
         scores: Sequence[Floats],
         advisor: Advisor,
         random: np.random.Generator,
+        times: int = 1,
     ) -> list[Trial]:
-        """Builds once with flips. Large callees, scores near zero and untried callees go first."""
+        """Builds each project `times` times at once, each time with other flips.
+
+        Large callees, scores near zero and untried callees are flipped first.
+        """
         settings = self._settings
 
         def flips_for(graph: CallGraph, score: Floats) -> Sequence[Flip]:
@@ -83,17 +98,15 @@ class Explorer:
                 - settings.novelty * self._times_tried(graph)
             )
             order = candidates(graph, priority, random)
-            return choose_flips(graph, order, settings.most_parts, random)
+            flips = choose_flips(graph, order, settings.most_parts, random)
+            callees = np.array([c for flip in flips for c in flip.callees], np.uint64)
+            coverage = np.array([f.coverage for f in flips for _ in f.callees], np.float32)
+            self._tried = np.concatenate([self._tried, callees ^ _salt(graph)])[-settings.memory :]
+            self._coverage = np.concatenate([self._coverage, coverage])[-settings.memory :]
+            return flips
 
-        trials = build_flipped(builder, graphs, map(flips_for, graphs, scores), advisor)
-        for trial in trials:
-            callees = np.array([c for flip in trial.flips for c in flip.callees], np.uint64)
-            coverage = np.array([f.coverage for f in trial.flips for _ in f.callees], np.float32)
-            self._tried = np.concatenate([self._tried, callees ^ _salt(trial.base)])
-            self._coverage = np.concatenate([self._coverage, coverage])
-        self._tried = self._tried[-settings.memory :]
-        self._coverage = self._coverage[-settings.memory :]
-        return trials
+        graphs, scores = [*graphs] * times, [*scores] * times
+        return build_flipped(builder, graphs, map(flips_for, graphs, scores), advisor)
 
     def _times_tried(self, graph: CallGraph) -> NDArray[Any]:
         callees, positions = np.unique(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from compiler_opt.rollout.comparison import link_error
+from compiler_opt.rollout.linking import link_cost
+
 import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,11 +39,9 @@ def search_round(
     advisor = advisor_for(builder.llvm, policy)
     proposals: dict[CallGraph, list[tuple[float, Flip]]] = collections.defaultdict(list)
     # Keep back enough to confirm the winners in the modules that have decisions.
-    with builder.budget.reserving(sum(len(log) > 0 for log in logs_of(builds))):
-        for _ in range(_FLIP_BUILDS):
-            for trial in explorer.try_flips(builder, graphs, scores, advisor, random):
-                found = effects(trial.base, trial.other, trial.flips)
-                proposals[trial.base] += map(_best_of, found)
+    with builder.budget.reserving(sum(map(_confirmation_cost, builds))):
+        for trial in explorer.try_flips(builder, graphs, scores, advisor, random, _FLIP_BUILDS):
+            proposals[trial.base] += map(_best_of, effects(trial.base, trial.other, trial.flips))
 
     shared = _shared_sources(graphs)
     batches = {
@@ -50,28 +51,26 @@ def search_round(
     }
     builds = list(builds)
     for _ in range(_CONFIRMATIONS):
-        wanted, allowance = {}, builder.budget.left
-        for index, flips in batches.items():
-            overrides = _merged(policy.overrides, graphs[index], flips)
-            cost = sum(log.source in overrides for log in graphs[index].logs)
-            if 0 < cost <= allowance:
-                wanted[index], allowance = overrides, allowance - cost
-        changed = {source: entries for part in wanted.values() for source, entries in part.items()}
+        merged = {i: _merged(policy.overrides, graphs[i], flips) for i, flips in batches.items()}
+        changed = {source: entries for part in merged.values() for source, entries in part.items()}
         candidate = advisor_for(builder.llvm, _with(policy, changed))
-        changes = [
-            Changes({m: candidate for m, log in enumerate(graph.logs) if log.source in changed})
-            if index in wanted
-            else Changes()
-            for index, graph in enumerate(graphs)
-        ]
+        wanted, changes, left = {}, [Changes()] * len(builds), builder.budget.left
+        for index, overrides in merged.items():
+            logs = graphs[index].logs[: len(builds[index].compiled)]
+            touched = (m for m, log in enumerate(logs) if log.source in overrides)
+            change = Changes(dict.fromkeys(touched, candidate), candidate)
+            if overrides and (cost := builder.cost(builds[index], change)) <= left:
+                wanted[index], changes[index], left = overrides, change, left - cost
         after = list(builder.rebuild(builds, changes))
 
         rejected = {}
         for index, overrides in wanted.items():
-            if builder.objective.size(after[index]) < builder.objective.size(builds[index]):
+            if link_error(builder.llvm, builds[index], after[index]):
+                rejected[index] = batches[index][: len(batches[index]) // 2]
+            elif builder.objective.size(after[index]) < builder.objective.size(builds[index]):
                 builds[index] = after[index]
                 # A failed module keeps its old object, so its source keeps its old entries.
-                pairs = zip(after[index].project.modules, graphs[index].logs, strict=True)
+                pairs = zip(after[index].project.modules, graphs[index].logs, strict=False)
                 failed = {log.source for module, log in pairs if builder.is_banned(module)}
                 proven = {source: o for source, o in overrides.items() if source not in failed}
                 policy = _with(policy, _needed(policy, proven, after[index]))
@@ -81,6 +80,11 @@ def search_round(
                 )
         batches = rejected
     return policy, builds
+
+
+def _confirmation_cost(build: Build) -> int:
+    deciding = sum(bool(module.decisions) for module in build.compiled)
+    return deciding + link_cost(build.project)
 
 
 def _best_of(effect: Effect) -> tuple[float, Flip]:
@@ -134,7 +138,7 @@ def _needed(policy: Policy, overrides: Overrides, build: Build) -> Overrides:
     needed = set()
     for log in logs_of([build]):
         sites = log.sites[log.sites["forced"]]
-        if policy.follows_heuristic:
+        if policy.mode(log.phase) != "network":
             differs = sites["inline"] != sites["heuristic"]
         else:
             differs = np.where(sites["inline"], sites["score"], -sites["score"]) < NEAR_TIE

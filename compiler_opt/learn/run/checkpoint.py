@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from compiler_opt.rollout.linking import part_of, require_linked
+from compiler_opt.toolchain.link import Linked
+
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
@@ -20,7 +23,7 @@ from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.savings import SetAside
-from compiler_opt.toolchain.compile import Compiled
+from compiler_opt.toolchain.compile import PLAIN, Compiled, PluginAdvisor
 from compiler_opt.toolchain.decisions import Column, Decisions
 
 FORMAT_VERSION = 1
@@ -84,39 +87,95 @@ class Checkpoint:
                     {"name": module.name, **self._put_module(f"{name}/{p}/{m}", build.compiled[m])}
                     for m, module in enumerate(build.project.modules)
                 ],
+                **self._put_lto(f"{name}/{p}/lto", build),
             }
             for p, build in enumerate(builds)
         ]
 
     def get_builds(self, name: str, projects: Sequence[Project], builder: Builder) -> list[Build]:
         """The stored builds, which are of `projects` or of parts of them, linked again."""
-        modules = {(p.name, module.name): module for p in projects for module in p.modules}
+        by_name = {project.name: project for project in projects}
         builds = []
-        for p, build in enumerate(self.facts[name]):
-            members = tuple(modules[build["project"], m["name"]] for m in build["modules"])
-            compiled = [
-                self._get_module(f"{name}/{p}/{m}", facts)
-                for m, facts in enumerate(build["modules"])
-            ]
-            builds.append(builder.link(Project(build["project"], members), compiled))
+        for p, facts in enumerate(self.facts[name]):
+            whole = by_name[facts["project"]]
+            position = {module.name: index for index, module in enumerate(whole.modules)}
+            project = part_of(whole, [position[module["name"]] for module in facts["modules"]])
+            compiled = tuple(
+                self._get_module(f"{name}/{p}/{m}", module)
+                for m, module in enumerate(facts["modules"])
+            )
+            if "links" in facts:
+                builds.append(self._get_lto(f"{name}/{p}/lto", facts, project, compiled))
+            else:
+                builds.append(require_linked(builder.linker.link(project, compiled)))
         return builds
 
     def _put_module(self, name: str, module: Compiled) -> dict[str, Any]:
-        log = module.decisions
-        assert log is not None
-        arrays = {key: getattr(log, key) for key in _DECISION_ARRAYS}
-        arrays["object"] = np.frombuffer(module.object_file, np.uint8)
-        arrays["function_sizes"] = module.function_sizes
-        self.put_arrays(name, arrays)
-        columns = [[column.name, column.dtype, column.width] for column in log.columns]
-        return {"size": module.size, "source": log.source, "names": log.names, "columns": columns}
+        assert module.decisions is not None
+        self._put_bytes(f"{name}/object", module.object_file)
+        self._put_bytes(f"{name}/stack_usage", module.stack_usage)
+        self.arrays[f"{name}/function_sizes"] = module.function_sizes
+        return {"size": module.size, "rules": module.rules, **self._put_log(name, module.decisions)}
 
     def _get_module(self, name: str, facts: Mapping[str, Any]) -> Compiled:
-        log = Decisions(
+        return Compiled(
+            object_file=self._get_bytes(f"{name}/object"),
+            size=facts["size"],
+            function_sizes=self.arrays[f"{name}/function_sizes"],
+            decisions=self._get_log(name, facts),
+            seconds=0.0,
+            rules=facts.get("rules", ""),
+            stack_usage=self._get_bytes(f"{name}/stack_usage"),
+        )
+
+    def _put_lto(self, name: str, build: Build) -> dict[str, Any]:
+        """An LTO link costs as much as the compiles, so its results are stored, not made again."""
+        if not build.has_lto:
+            return {}
+        advisor = build.link_advisor
+        self._put_bytes(name, advisor.model if isinstance(advisor, PluginAdvisor) else b"")
+        links = []
+        for at, (link, linked) in enumerate(build.linked.items()):
+            for index, data in enumerate((linked.binary, *linked.lto_objects)):
+                self._put_bytes(f"{name}/{at}/file/{index}", data)
+            logs = enumerate(build.link_logs.get(link, ()))
+            links.append(
+                {
+                    "overflow": linked.overflow,
+                    "logs": [self._put_log(f"{name}/{at}/{index}", log) for index, log in logs],
+                }
+            )
+        return {"links": links}
+
+    def _get_lto(
+        self, name: str, facts: Mapping[str, Any], project: Project, compiled: tuple[Compiled, ...]
+    ) -> Build:
+        linked, logs = {}, {}
+        for at, (link, stored) in enumerate(zip(project.links, facts["links"], strict=True)):
+            binary, *made = (a.tobytes() for a in self.get_arrays(f"{name}/{at}/file").values())
+            linked[link] = Linked(binary, tuple(made), stored["overflow"])
+            logs[link] = [
+                self._get_log(f"{name}/{at}/{index}", log) for index, log in enumerate(stored["logs"])
+            ]
+        model = self._get_bytes(name)
+        return Build(project, compiled, linked, PluginAdvisor(model) if model else PLAIN, logs)
+
+    def _put_log(self, name: str, log: Decisions) -> dict[str, Any]:
+        self.put_arrays(name, {key: getattr(log, key) for key in _DECISION_ARRAYS})
+        columns = [[column.name, column.dtype, column.width] for column in log.columns]
+        return {"source": log.source, "names": log.names, "columns": columns, "phase": log.phase}
+
+    def _get_log(self, name: str, facts: Mapping[str, Any]) -> Decisions:
+        return Decisions(
             columns=tuple(Column(*column) for column in facts["columns"]),
             source=facts["source"],
             names=tuple(facts["names"]),
+            phase=facts.get("phase", "no-lto"),
             **{key: self.arrays[f"{name}/{key}"] for key in _DECISION_ARRAYS},
         )
-        data, sizes = self.arrays[f"{name}/object"], self.arrays[f"{name}/function_sizes"]
-        return Compiled(data.tobytes(), facts["size"], sizes, log, 0.0)
+
+    def _put_bytes(self, name: str, data: bytes) -> None:
+        self.arrays[name] = np.frombuffer(data, np.uint8)
+
+    def _get_bytes(self, name: str) -> bytes:
+        return self.arrays[name].tobytes() if name in self.arrays else b""

@@ -8,6 +8,8 @@ FEWEST_TUNING_BUILDS = 3  # the policy's own, one with flips, and one to confirm
 # Training gains fastest for about this many builds; after that, tuning gains more for a compile.
 _TRAINING_BUILDS = 12
 _TRAINING_SHARE = 0.4  # of a large budget, which would otherwise go almost all to tuning
+_DEFAULT_BUILDS = 30  # the saving has nearly levelled off by then
+_FEWEST_DEFAULT_COMPILES = 200  # a small program gains from more, which cost it little
 _MOST_RELEASE_BUILDS = 3
 _RELEASE_SHARE = 1 / 8  # of the budget, if that pays for more than one build
 
@@ -18,10 +20,16 @@ class Division:
     release_builds: int  # of the projects that select the checkpoint; tuning gets what is left
 
 
-def divide(compiles: int, build: int, validation: int = 0) -> Division:
+def default_compiles(build: int) -> int:
+    """The budget of a `run` that is given none, for a corpus whose build takes `build` compiles."""
+    return max(_DEFAULT_BUILDS * build, _FEWEST_DEFAULT_COMPILES)
+
+
+def divide(compiles: int, build: int, validation: int = 0, release: bool = True) -> Division:
     """`build` and `validation` are the compiles in one build of each corpus."""
     judged = validation or build
     release_builds = min(max(int(_RELEASE_SHARE * compiles / judged), 1), _MOST_RELEASE_BUILDS)
+    release_builds *= release
     # A corpus too large for the budget is sampled, to a quarter of training's compiles or less.
     before_tuning = compiles - release_builds * min(judged, -(-compiles // 5))
     with_tuning = max(_TRAINING_BUILDS * build, int(_TRAINING_SHARE * compiles))

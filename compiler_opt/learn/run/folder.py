@@ -151,6 +151,12 @@ def _units(corpus: Path) -> set[tuple[str, ...]]:
     return {(stamp["hash"], *stamp["arguments"]) for stamp in stamps}
 
 
+def recorded_budget(folder: Path) -> int | None:
+    """The compiles that the run in `folder` was given, if there is one."""
+    compiles = _recorded(folder).get("compiles") if _has_started(folder) else None
+    return compiles if isinstance(compiles, int) else None
+
+
 def _recorded(folder: Path) -> dict[str, Any]:
     path, fix = folder / _INPUTS, _start_anew(folder)
     return files.decode(files.read_json(path, fix), dict[str, Any], path, fix)

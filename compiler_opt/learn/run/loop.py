@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from compiler_opt.rollout.linking import build_cost
+
 import dataclasses
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from compiler_opt.features.quantiles import Vocabulary
 from compiler_opt.features.spec import Feature, FeatureSet
 from compiler_opt.learn.learners.protocol import Learner, Round
 from compiler_opt.learn.learners.registry import ALGORITHMS
-from compiler_opt.learn.run import selection, start
+from compiler_opt.learn.run import phases, selection, start
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.metrics import write_metrics
 from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
@@ -28,12 +30,13 @@ from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import save_policy
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.builder import Builder
-from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.rollout.build import Build, logs_of
+from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.savings import Evaluation, Gains
 from compiler_opt.rollout.snapshot import save_snapshot
 
 _LEAST_EXPLORATION = 0.3  # of a build; with less left, another iteration is not worth its links
+_MOST_SETTLING = 0.2  # of the budget, for trying each phase of LTO without the policy
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class Recipe:
     start: Policy | None
     start_is_optional: bool  # if so, it is dropped unless it beats the heuristic
     vocabulary: Vocabulary | None
+    max_frame_growth: int
+    link_round: bool
     settings: Mapping[str, Any]  # for the record
     versions: Mapping[str, str]
 
@@ -65,6 +70,9 @@ class Tally:
     stale: int = 0  # judgements since the last best
     best_merit: float | None = None  # the best selection score
     best_evaluation: dict[str, Any] | None = None
+    # The linked bytes saved once the added round, and then the starting policy, had been tried.
+    saved_by_round: int = 0
+    saved_by_start: int = 0
     curve: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
 
@@ -105,6 +113,8 @@ class Loop:
                 self.tally.stopped = self._reason_to_stop(pace) or self._iterate()
                 if self.tally.stopped != "running" and self.tally.unjudged:
                     self._judge()
+                if self.tally.stopped != "running":
+                    self._settle_phases()
                 self._save()
                 pace = self.tally.seconds - before
             self.builder.stage = None
@@ -119,22 +129,23 @@ class Loop:
         random = np.random.default_rng([plan.seed, tally.iteration, 2])
         round_ = Round(self.policy, self.builds, advisor, builder, random, self.definitions)
 
-        with builder.budget.reserving(self._reserve):
+        with builder.budget.reserving(self._reserve + self._settling_cost):
             policy, figures = self.learner.improve(round_)
         if not (policy.is_finite and math.isfinite(figures.get("loss", 0))):
             return "non-finite loss"
         if self.recipe.feature_set == "extended":
             policy = dataclasses.replace(policy, growth_limit=TrainingSettings().ir_growth_limit)
-        # Under another limit, clang asks about calls that the last policy's logs do not show.
-        reuse = tally.follows_heuristic or policy.growth_limit == self.policy.growth_limit
-        self.policy = policy
+        earlier = self.policy, self.builds, tally.follows_heuristic
+        self.policy, tally.follows_heuristic = policy, False
         tally.iteration += 1
         tally.unjudged += 1
-        tally.follows_heuristic = False
 
         if not plan.batch_size:
-            self._rebuild(reuse)
-            self.learner.observe(round_, self.builds)
+            if self._rebuild():
+                self.learner.observe(round_, self.builds)
+            else:
+                self.policy, self.builds, tally.follows_heuristic = earlier
+                tally.unjudged, tally.stale = tally.unjudged - 1, tally.stale + 1
         if tally.unjudged >= plan.judge_every:
             figures |= self._judge()
         tally.history.append(
@@ -149,8 +160,8 @@ class Loop:
 
     def _reason_to_stop(self, pace: float) -> Stop | None:
         tally, recipe = self.tally, self.recipe
-        batch = count_modules(self.plan.batch(tally.iteration))
-        needed: float = self._reserve
+        batch = build_cost(self.plan.batch(tally.iteration))
+        needed: float = self._reserve + self._settling_cost
         if tally.iteration:
             needed += _LEAST_EXPLORATION * batch + (batch if self.plan.batch_size else 0)
         if needed > self.builder.budget.left:
@@ -166,30 +177,51 @@ class Loop:
         """The compiles that measuring the next policy takes."""
         plan = self.plan
         rebuilds_both = plan.validates and not plan.batch_size
-        return count_modules(plan.judged) + rebuilds_both * count_modules(plan.training)
+        return build_cost(plan.judged) + rebuilds_both * build_cost(plan.training)
 
-    def _rebuild(self, reuse: bool = True) -> None:
+    @property
+    def _settling_cost(self) -> int:
+        """The compiles kept for `_settle_phases`, unless the budget is too small to spare them."""
+        cost = len(phases.doubtful_phases(self.plan.judged)) * build_cost(self.plan.judged)
+        return cost if cost <= _MOST_SETTLING * self.recipe.compiles else 0
+
+    def _settle_phases(self) -> None:
+        """Leaves each phase of LTO to the heuristic if the best policy does not help in it."""
+        for phase in phases.doubtful_phases(self.plan.judged):
+            affordable = self.builder.budget.left >= build_cost(self.plan.judged)
+            if affordable and self.best.mode(phase) in ("network", "defer"):
+                candidate = phases.without_phase(self.best, phase)
+                self._consider(candidate, self._judged_under(candidate))
+
+    def _rebuild(self) -> bool:
+        """Builds the batch under the present policy. If it does not link, nothing changes."""
         fallback = self.baseline if self.plan.judges_its_batch else None
-        self.builds = selection.rebuild_under(
-            self.builder, self.policy, self.builds, fallback, reuse
-        )
+        builds = selection.rebuild_under(self.builder, self.policy, self.builds, fallback)
+        if error := next((build.link_error for build in builds if build.link_error), None):
+            progress.say(f"rejecting a policy: {error}")
+            return False
+        self.builds = builds
+        return True
+
+    def _judged_under(self, policy: Policy) -> list[Build]:
+        return selection.rebuild_under(self.builder, policy, self.baseline, self.baseline)
 
     def _judge(self) -> dict[str, float]:
-        """Links the present policy, and keeps it if it is the best so far."""
-        tally, builds = self.tally, self.builds
-        if not self.plan.judges_its_batch:
-            builds = selection.rebuild_under(
-                self.builder, self.policy, self.baseline, self.baseline
-            )
+        """Measures the present policy, and keeps it if it is the best so far."""
+        own = self.plan.judges_its_batch
+        return self._consider(self.policy, self.builds if own else self._judged_under(self.policy))
+
+    def _consider(self, policy: Policy, builds: Sequence[Build]) -> dict[str, float]:
+        tally = self.tally
         evaluation = selection.compare(self.builder, self.baseline, builds)
         score = selection.selection_score(evaluation, self.builder.objective)
         is_best = tally.best_merit is None or score > tally.best_merit
         tally.unjudged, tally.stale = 0, 0 if is_best else tally.stale + 1
         if is_best:
-            self.best, tally.best_merit = self.policy, score
+            self.best, tally.best_merit = policy, score
             if score > 0:
                 tally.best_evaluation = dataclasses.asdict(evaluation)
-                save_snapshot(self.folder / "best.npz", builds, self.policy)
+                save_snapshot(self.folder / "best.npz", builds, policy)
         total = evaluation.total
         point = Point(
             self.builder.budget.spent,
@@ -221,23 +253,39 @@ class Loop:
             policy = start.first_policy(
                 recipe.features, self.builds, recipe.vocabulary, origin, plan.seed
             )
-            return dataclasses.replace(policy, census=census)
+            policy = phases.with_phases(policy, plan.training, recipe.link_round)
+            return dataclasses.replace(
+                policy, census=census, max_frame_growth=recipe.max_frame_growth
+            )
 
+        if recipe.link_round and any(log.phase == "full-link" for log in logs_of(self.builds)):
+            self._add_link_round(first_policy(recipe.start))
         if recipe.start is not None:
-            traced = self.builds
-            self.policy = self.best = first_policy(recipe.start)
-            self._rebuild()
-            saving = self._judge()[f"saving/{builder.objective.name}"]
-            if saving > 0 or not recipe.start_is_optional:
-                self.tally.follows_heuristic = False
-                self.learner = self._new_learner()
-                return
+            traced, self.policy = self.builds, first_policy(recipe.start)
+            if self.tally.best_merit is None:
+                self.best = self.policy
+            if self._rebuild():
+                saving = self._judge()[f"saving/{builder.objective.name}"]
+                self.tally.saved_by_start = self._evaluation().total.saved
+                if saving > 0 or not recipe.start_is_optional:
+                    self.tally.follows_heuristic = False
+                    self.learner = self._new_learner()
+                    return
             self.builds = traced
         self.policy = first_policy(None)
         self.learner = self._new_learner()
         self.policy = self.learner.imitate(self.policy, self.builds, plan.seed)
-        if recipe.start is None:
+        if recipe.start is None and self.tally.best_merit is None:
             self.best = self.policy
+
+    def _add_link_round(self, policy: Policy) -> None:
+        """Measures the round that the plugin adds to a full LTO link, under the heuristic."""
+        modes = dict.fromkeys(policy.phases or (), "heuristic")
+        policy = dataclasses.replace(policy, follows_heuristic=True, phases=modes)
+        relink = Changes(link=advisor_for(self.builder.llvm, policy, log_also=policy.features))
+        judged = list(self.builder.rebuild(self.baseline, [relink] * len(self.baseline)))
+        self._consider(policy, judged)
+        self.tally.saved_by_round = self.tally.saved_by_start = self._evaluation().total.saved
 
     def _new_learner(self) -> Learner:
         modules = count_modules(self.plan.training)
@@ -275,18 +323,25 @@ class Loop:
             progress.say(f"resuming {self.folder} after {self.builder.budget.spent} compiles")
 
     def _evaluation(self) -> Evaluation:
-        if self.tally.best_evaluation is None:
-            return selection.compare(self.builder, self.baseline, self.baseline)
-        best = msgspec.convert(self.tally.best_evaluation, Evaluation)
-        return dataclasses.replace(best, set_aside=self.builder.failures.set_aside)
+        tally = self.tally
+        if tally.best_evaluation is None:
+            best = selection.compare(self.builder, self.baseline, self.baseline)
+        else:
+            best = msgspec.convert(tally.best_evaluation, Evaluation)
+        start, training = tally.saved_by_start, best.total.saved
+        gains = Gains(tally.saved_by_round, start - tally.saved_by_round, training - start)
+        return dataclasses.replace(best, set_aside=self.builder.failures.set_aside, gains=gains)
 
     def delivered(self) -> Policy:
         """The best policy; if that is no better than the heuristic, one that follows it."""
-        recipe = self.recipe
+        recipe, best = self.recipe, self.best
+        if self.tally.best_evaluation is None:
+            modes = best.phases and dict.fromkeys(best.phases, "heuristic")
+            best = dataclasses.replace(best, follows_heuristic=True, phases=modes, link_round=False)
         return dataclasses.replace(
-            self.best,
-            follows_heuristic=self.tally.best_evaluation is None,
+            best,
             provenance={
+                "gains": msgspec.to_builtins(self._evaluation().gains),
                 "projects": [project.name for project in self.plan.training][:100],
                 **recipe.settings,
                 **recipe.versions,

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from compiler_opt.rollout.linking import build_cost
+from compiler_opt.toolchain.decisions import PHASES
+from compiler_opt.learn.run.phases import with_phases
+
 import dataclasses
 import math
 
@@ -39,15 +43,19 @@ def fit_release_policy(
         policy = new_policy(features, vocabulary, loop.plan.seed, NetworkSettings().hidden)
     else:
         policy = widen(start, features, vocabulary)
+    # Release mode decides wherever it is switched on, and adds nothing to a link.
+    policy = dataclasses.replace(policy, phases=dict.fromkeys(PHASES, "network"), link_round=False)
+    if any(module.lto for project in loop.plan.training for module in project.modules):
+        policy = with_phases(policy, loop.plan.training, link_round=False)
     learner = CounterfactualLearner(policy)
     learner.adopt_measurements(loop.policy.features, loop.learner.state())
     if start is None:
         policy = learner.clone(policy, loop.builds, random)
 
-    best = (-math.inf, policy, selection.compare(builder, baseline, baseline))
+    best = (-math.inf, policy, Evaluation(()))
     seen, built = loop.builds, baseline
     with progress.stage(
-        "fitting for release mode", attempts * count_modules(loop.plan.judged)
+        "fitting for release mode", attempts * build_cost(loop.plan.judged)
     ) as stage:
         builder.stage = stage
         for attempt in range(attempts):
@@ -58,6 +66,8 @@ def fit_release_policy(
             if not policy.is_finite:
                 break
             after = selection.rebuild_under(builder, policy, built, baseline)
+            if any(build.link_error for build in after):
+                break
             if not loop.plan.validates:  # nothing is learned from the projects that select
                 learner.observe(dataclasses.replace(round_, builds=built), after)
                 seen = after
@@ -67,5 +77,5 @@ def fit_release_policy(
             best = max(best, (score, policy, evaluation), key=lambda entry: entry[0])
         builder.stage = None
     _, policy, evaluation = best
-    provenance = {**loop.delivered().provenance, "features": "llvm"}
+    provenance = {**loop.delivered().provenance, "features": "llvm", "gains": None}
     return dataclasses.replace(policy, provenance=provenance), evaluation

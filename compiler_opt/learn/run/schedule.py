@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from compiler_opt import progress
+from compiler_opt.rollout.linking import build_cost, link_cost, part_of
+
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +17,7 @@ from compiler_opt.errors import CompilerOptError
 # Below this many builds' worth of compiles, rebuilding everything leaves too few iterations.
 _FEWEST_BUILDS = 8
 _MOST_WHOLE_MODULES = 1000  # every decision of a build is held in memory
+_FEWEST_LINKED_BUILDS = 4  # the heuristic, the starting policy, flips, and the improved policy
 _SMALL_CORPUS = 16  # modules; sampling fewer would not pay
 _BATCHES_PER_RUN = 16
 _LARGEST_BATCH = 200
@@ -29,9 +33,17 @@ class Plan:
     training: tuple[Project, ...]
     judged: tuple[Project, ...]  # linked to choose the best checkpoint
     batch_size: int | None  # None if every iteration builds all of `training`
-    validates: bool  # whether `judged` comes from other projects
-    judged_out_of: int  # how many modules `judged` is a sample of
+    validation: tuple[Project, ...]  # if there are any, `judged` comes from these
     seed: int
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.validation)
+
+    @property
+    def judged_out_of(self) -> int:
+        """How many modules `judged` is a sample of."""
+        return count_modules(self.validation or self.training)
 
     @property
     def judges_its_batch(self) -> bool:
@@ -66,7 +78,7 @@ class Plan:
         for project in self.training:
             order = random.permutation(len(project.modules))
             for chosen in np.array_split(order, -(-len(order) // size)):
-                pieces.append(_part_of(project, chosen.tolist()))
+                pieces.append(part_of(project, chosen.tolist()))
         batches: list[list[Project]] = []
         for piece in (pieces[index] for index in random.permutation(len(pieces))):
             room = (b for b in batches[-8:] if count_modules([*b, piece]) <= size)
@@ -85,6 +97,16 @@ def make_plan(
             f"{compiles} compiles are too few to measure any policy",
             "give --compiles at least ten times the number of modules",
         )
+    if any(project.links for project in (*training, *validation)):
+        # Only a whole build can go through its own link.
+        fewest = _FEWEST_LINKED_BUILDS * build_cost([*training, *validation])
+        if compiles >= fewest:
+            judged = tuple(validation or training)
+            return Plan(tuple(training), judged, None, tuple(validation), seed)
+        fix = f"give --compiles {-(-5 * fewest // 4)} or more; {5 * fewest} is usual"
+        if any(map(link_cost, (*training, *validation))):
+            raise CompilerOptError(f"{compiles} compiles are too few to train through LTO", fix)
+        progress.say(f"With so few compiles, sizes may be estimated from a sample. To avoid it, {fix}.")
     whole = min(
         max(compiles // _FEWEST_BUILDS, min(_SMALL_CORPUS, compiles // 4)), _MOST_WHOLE_MODULES
     )
@@ -101,8 +123,7 @@ def make_plan(
         tuple(training),
         tuple(judged),
         size,
-        bool(validation),
-        count_modules(validation or training),
+        tuple(validation),
         seed,
     )
 
@@ -113,10 +134,6 @@ def _sample(projects: Sequence[Project], size: int, random: np.random.Generator)
     for project in projects:
         inside = chosen[(start <= chosen) & (chosen < start + len(project.modules))] - start
         if len(inside):
-            sample.append(_part_of(project, inside.tolist()))
+            sample.append(part_of(project, inside.tolist()))
         start += len(project.modules)
     return sample
-
-
-def _part_of(project: Project, indices: Sequence[int]) -> Project:
-    return Project(project.name, tuple(project.modules[index] for index in sorted(indices)))

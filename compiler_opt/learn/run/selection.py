@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+from compiler_opt.rollout import comparison
+from compiler_opt.toolchain.compile import PluginAdvisor
+from compiler_opt.toolchain.decisions import Decisions
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,49 +29,48 @@ def rebuild_under(
     policy: Policy,
     builds: Sequence[Build],
     fallback: Sequence[Build] | None,
-    reuse: bool = True,
 ) -> list[Build]:
-    """`builds` under `policy`. With `reuse`, modules in which no decision would change are kept."""
+    """`builds` under `policy`. Modules in which no decision would change are not compiled again."""
+    changes = (changes_under(builder, policy, build) for build in builds)
+    return list(builder.rebuild(builds, changes, fallback))
+
+
+def changes_under(builder: Builder, policy: Policy, build: Build) -> Changes:
+    """What must be done again for `build` to be as `policy` would make it."""
     advisor = advisor_for(builder.llvm, policy, log_also=policy.features)
-
-    def changes(build: Build) -> Changes:
-        kept = [reuse and _decides_alike(policy, module) for module in build.compiled]
-        return Changes({index: advisor for index, keep in enumerate(kept) if not keep})
-
-    return list(builder.rebuild(builds, map(changes, builds), fallback))
+    rules = advisor.rules if isinstance(advisor, PluginAdvisor) else None
+    # Under other rules, clang settles some calls differently without logging them.
+    kept = [m.rules == rules and _decides_alike(policy, m.decisions) for m in build.compiled]
+    return Changes({index: advisor for index, keep in enumerate(kept) if not keep}, advisor)
 
 
-def _decides_alike(policy: Policy, module: Compiled) -> bool:
-    log = module.decisions
-    # The heuristic also decides calls that no policy is asked about, and that no log shows.
-    if log is None or (len(log) and not log.sites["score"].any()):
+def _decides_alike(policy: Policy, log: Decisions | None) -> bool:
+    if log is None:
         return False
+    if policy.mode(log.phase) != "network":
+        return True
     # The closest calls are the likeliest to change, and one change settles it.
-    values, doubt = log.select(policy.used_names), np.argsort(np.abs(log.sites["score"]))
-    for rows in np.split(doubt, [_CLOSEST_CALLS]):
+    sites = log.sites
+    values, doubt = log.select(policy.used_names), np.argsort(np.abs(sites["score"]))
+    for rows in np.split(doubt[~sites["forced"][doubt]], [_CLOSEST_CALLS]):
         scores = policy.scores(values[rows])
-        if not (np.where(log.sites["inline"][rows], scores, -scores) > NEAR_TIE).all():
+        if not (np.where(sites["inline"][rows], scores, -scores) > NEAR_TIE).all():
             return False
     return True
 
 
 def compare(builder: Builder, baseline: Sequence[Build], builds: Sequence[Build]) -> Evaluation:
-    savings = tuple(
-        Saving(
-            before.project.name,
-            len(before.compiled),
-            before.object_bytes,
-            after.object_bytes,
-            before.linked_bytes,
-            after.linked_bytes,
-        )
-        for before, after in zip(baseline, builds, strict=True)
-    )
-    return Evaluation(savings, builder.failures.set_aside)
+    parts = [comparison.compare(builder.llvm, *pair) for pair in zip(baseline, builds, strict=True)]
+    return comparison.combine(parts, builder.failures.set_aside)
 
 
 def selection_score(evaluation: Evaluation, objective: Objective) -> float:
-    """Bytes saved, less a heavy charge for any project that grew. The heuristic scores zero."""
+    """Bytes saved, less a heavy charge for any project that grew. The heuristic scores zero.
+
+    A policy under which some project does not link scores lower than any other.
+    """
+    if evaluation.link_errors:
+        return -sys.float_info.max
     tolerance = TrainingSettings().growth_tolerance
     total = 0.0
     for project in evaluation.projects:

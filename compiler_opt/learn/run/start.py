@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from compiler_opt.rollout.linking import link_cost
+
 import dataclasses
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +11,7 @@ from compiler_opt.attribution import census as censuses
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
-from compiler_opt.features.spec import Feature, FeatureSet, Source, feature_set
+from compiler_opt.features.spec import LINK_FEATURES, Feature, FeatureSet, Source, feature_set
 from compiler_opt.learn.run.schedule import Plan
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy.census import Census
@@ -45,7 +47,10 @@ def choose_features(name: FeatureSet, plan: Plan, start: Policy | None) -> tuple
 
     inherited = start.features if start else ()
     names = {feature.name for feature in inherited}
-    return inherited + tuple(f for f in feature_set(name) if f.name not in names and learnable(f))
+    wanted = feature_set(name)
+    if name == "extended" and any(link_cost(project) for project in plan.training):
+        wanted += LINK_FEATURES
+    return inherited + tuple(f for f in wanted if f.name not in names and learnable(f))
 
 
 def choose_census(

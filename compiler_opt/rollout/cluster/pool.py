@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from compiler_opt.toolchain.workers import Workers
+
 import asyncio
 import collections
 import contextlib
@@ -48,14 +50,15 @@ _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[\da-fA-F:.]+\]):(?P<port>\d{1
 class ClusterPool:
     """Gives the same outcomes as a LocalPool, in the same order."""
 
-    def __init__(self, llvm: Llvm, address: str, limits: Limits) -> None:
+    def __init__(self, llvm: Llvm, workers: Workers) -> None:
+        address, limits = workers.scheduler or "", workers.limits
         form = _ADDRESS.fullmatch(address)
         if form is None or not 0 < int(form["port"]) < 1 << 16:
             raise CompilerOptError(
                 f"{address!r} is not the address of a Dask scheduler",
                 "give --scheduler tcp://HOST:PORT or tls://HOST:PORT",
             )
-        self.llvm = llvm
+        self.llvm, self.workers = llvm, workers
         session = Session(
             uuid.uuid4().hex, llvm, platform.machine(), cluster_worker.code_digest(), limits
         )

@@ -1,0 +1,104 @@
+"""Compares builds under a policy with the heuristic's: sizes, frames, and whether they link."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.savings import Artefact, Evaluation, Frame, Saving, SetAside
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.llvm import Llvm
+
+_FRAMES_SHOWN = 10
+# The C++ library defines every function that its headers offer for inlining.
+_STANDARD_LIBRARY = re.compile(rb"_Z[NKRO]*(S|9__gnu_cxx)")
+
+
+def compare(llvm: Llvm, before: Build, after: Build) -> Evaluation:
+    """One project, under the heuristic and under a policy."""
+    if error := link_error(llvm, before, after):
+        after = before
+    sizes = (before.object_bytes, after.object_bytes, before.linked_bytes, after.linked_bytes)
+    return Evaluation(
+        projects=(Saving(before.project.name, len(before.compiled), *sizes),),
+        artefacts=tuple(
+            Artefact(
+                link.artefact,
+                *(build.artefact_bytes[link] for build in (before, after)),
+                *(build.linked[link].overflow for build in (before, after)),
+            )
+            for link in before.project.links
+            if link.shipped
+        ),
+        estimate=next(iter(before.linked)).estimate,
+        frames=() if after is before else _worst(_grown_frames(before, after)),
+        link_errors=(error,) if error else (),
+    )
+
+
+def combine(parts: Sequence[Evaluation], set_aside: Sequence[SetAside] = ()) -> Evaluation:
+    """The evaluations of several projects as one."""
+    return Evaluation(
+        projects=tuple(project for part in parts for project in part.projects),
+        set_aside=tuple(set_aside),
+        artefacts=tuple(artefact for part in parts for artefact in part.artefacts),
+        estimate=next((part.estimate for part in parts if part.estimate), None),
+        frames=_worst(frame for part in parts for frame in part.frames),
+        link_errors=tuple(error for part in parts for error in part.link_errors),
+    )
+
+
+def link_error(llvm: Llvm, before: Build, after: Build) -> str | None:
+    """Why `after` could not be shipped in place of `before`, if it could not.
+
+    The link of a shared library, like the estimate, accepts undefined symbols. So this also looks
+    for a function that is only ever defined inline, and that `after` alone leaves a call to.
+    """
+    if after.link_error:
+        return after.link_error
+    for (link, old), (_, new) in zip(before.binaries(), after.binaries(), strict=True):
+        if after.linked[link].overflow and not before.linked[link].overflow:
+            return f"{link.artefact} no longer fits its memory regions"
+        fresh = {s for s in new.undefined() - old.undefined() if not _STANDARD_LIBRARY.match(s)}
+        for module, compiled in zip(after.project.modules, after.compiled, strict=True):
+            if fresh and (module.pre_link or fresh & Elf(compiled.object_file).undefined()):
+                for symbol in sorted(fresh & _inline_only(llvm, module.bitcode)):
+                    return (
+                        f"{link.artefact} has a new undefined symbol, {os.fsdecode(symbol)}: "
+                        f"{module.name} has only an inline definition of it"
+                    )
+    return None
+
+
+@functools.cache
+def _inline_only(llvm: Llvm, bitcode: Path) -> frozenset[bytes]:
+    """The functions whose bodies a module has for inlining, and will not emit."""
+    command = [llvm.clang, "-cc1", "-emit-llvm", "-disable-llvm-passes", "-x", "ir", bitcode]
+    text = process.run([*command, "-o", "-"]).stdout
+    return frozenset(re.findall(rb'(?m)^define available_externally [^@]*@"?([^"(]+)', text))
+
+
+def _worst(frames: Iterable[Frame]) -> tuple[Frame, ...]:
+    return tuple(sorted(frames, key=lambda frame: frame.heuristic - frame.policy)[:_FRAMES_SHOWN])
+
+
+def _grown_frames(before: Build, after: Build) -> Iterator[Frame]:
+    old, new = _frames(before), _frames(after)
+    for name in sorted(old.keys() & new.keys()):
+        if new[name] > old[name]:
+            yield Frame(os.fsdecode(name), old[name], new[name])
+
+
+def _frames(build: Build) -> dict[bytes, int]:
+    """For each name in the binaries, the largest frame of a function of that name."""
+    kept = {symbol.name for _, binary in build.binaries() for symbol in binary.functions()}
+    found = [pair for module in build.compiled for pair in module.frames()]
+    for linked in build.linked.values():
+        found += [pair for made in linked.lto_objects for pair in Elf(made).frames().items()]
+    by_size = sorted(found, key=lambda pair: pair[1])
+    return {name.partition(b".")[0]: size for name, size in by_size if name in kept}
