@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.learn.run.phases import lto_kinds
-from compiler_opt.rollout.linking import build_cost
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,16 +23,17 @@ from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import folder, repair
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
+from compiler_opt.learn.run.phases import lto_kinds
 from compiler_opt.learn.run.result import TrainResult
-from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import Tuner
-from compiler_opt.policy.policy import HIDDEN_UNITS, MAX_FRAME_GROWTH, Policy
+from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
 from compiler_opt.policy.storage import SHIPPED, is_policy, load_policy, save_policy, stored_at
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
-from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES
+from compiler_opt.rollout.budget import DEMO_COMPILES
+from compiler_opt.rollout.linking import build_cost
 from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Artefact, Evaluation
 from compiler_opt.toolchain.link import Icf
@@ -95,7 +93,18 @@ def run(
     exported for release mode. The other arguments are those of `train`.
     """
     request = Request(
-        algorithm, features, compiles, minutes, start, paths(validate), None, icf, objective, seed, max_frame_growth, link_round
+        algorithm,
+        features,
+        compiles,
+        minutes,
+        start,
+        paths(validate),
+        None,
+        icf,
+        objective,
+        seed,
+        max_frame_growth,
+        link_round,
     )
     out = Path(out)
     claimed = folder.claimed(out, [source, stored_at(start), validate], force, whole_run=True)
@@ -179,7 +188,9 @@ def _run_stages(
     notes = ()
     if exports:
         record = out / "state" / "export.npz"
-        notes = repair.made_once(record, out / "export", load_policy(exported), export_policy)["notes"]
+        notes = repair.made_once(record, out / "export", load_policy(exported), export_policy)[
+            "notes"
+        ]
     return RunResult(
         training=result,
         release=release,

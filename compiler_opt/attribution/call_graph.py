@@ -25,7 +25,9 @@ class CallGraph:
     def __init__(self, build: Build, objective: Objective) -> None:
         self.build = build
         self.logs = build.logs
-        self.ids = [function_ids(log.functions, build.scope(index)) for index, log in enumerate(self.logs)]
+        self.ids = [
+            function_ids(log.functions, build.scope(index)) for index, log in enumerate(self.logs)
+        ]
         self.sites = np.concatenate([log.sites for log in self.logs])
         pairs = list(zip(self.ids, self.logs, strict=True))
         self.callers = np.concatenate([ids[log.sites["caller"]] for ids, log in pairs])

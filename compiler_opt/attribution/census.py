@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.toolchain.elf import Elf
-
 import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -18,6 +16,7 @@ from compiler_opt.policy.census import FACTS, Census
 from compiler_opt.rollout.build import Build
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.decisions import Decisions, name_key
+from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.llvm import Llvm
 
 _MOST = 0xFFFF
@@ -60,7 +59,12 @@ def _facts(graph: CallGraph) -> NDArray[Any]:
         if module < modules and not graph.logs[module].functions["local"][index]:
             fold_class = graph.fold_class[function]
             holders = sum(place[0] < modules for place in places) + users[function]
-            counts = (holders, calls[fold_class[0]] + users[function], fold_class[0] in pinned, len(fold_class))
+            counts = (
+                holders,
+                calls[fold_class[0]] + users[function],
+                fold_class[0] in pinned,
+                len(fold_class),
+            )
             rows.append((function, *(min(count, _MOST) for count in counts)))
     return np.array(sorted(rows), FACTS)
 

@@ -28,7 +28,9 @@ class ModuleCost:
             # The log also has the functions that were inlined away.
             logged = [module.decisions.functions] if module.decisions is not None else []
             tables = (module.function_sizes, *logged)
-            definers.update({f for table in tables for f in function_ids(table, build.scope(index)).tolist()})
+            definers.update(
+                {f for table in tables for f in function_ids(table, build.scope(index)).tolist()}
+            )
         for function, count in definers.items():
             copies = max(count, definitions.get(function, 1))
             self._shares[function] = 1 / (copies * build.sizes.fold_counts.get(function, 1))

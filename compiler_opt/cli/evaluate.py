@@ -54,7 +54,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     rule.require_replaceable((arguments.csv, kinds.SAVINGS_TABLE), force=arguments.force)
     comparison = evaluate(
-        arguments.corpora, arguments.policy, icf=arguments.icf, max_frame_growth=arguments.max_frame_growth, workers=options.workers(arguments)
+        arguments.corpora,
+        arguments.policy,
+        icf=arguments.icf,
+        max_frame_growth=arguments.max_frame_growth,
+        workers=options.workers(arguments),
     )
     options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))
     if arguments.csv:

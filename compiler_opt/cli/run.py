@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
-from compiler_opt.rollout.budget import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
     from compiler_opt.pipeline import RunResult
@@ -31,13 +30,17 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, out: str, compiles: 
         "--no-release",
         dest="release",
         action="store_false",
-        help="fit and export no policy for clang's release mode, which leaves more for the plugin's",
+        help="skip the policy and the export for clang's release mode",
     )
     train.add_budget_arguments(parser, compiles)
 
 
 def pipeline_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"pretrained": arguments.pretrained, "release": arguments.release, **train.learning_options(arguments)}
+    return {
+        "pretrained": arguments.pretrained,
+        "release": arguments.release,
+        **train.learning_options(arguments),
+    }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,8 +86,7 @@ def _show(result: RunResult) -> None:
         release = [f"Release mode:  {verdict}; {result.export} passed the pruning check"]
     show(
         "",
-        f"Plugin:        saves {total.saved:,} {unit} "
-        f"({total.linked_percent:.2f}%)",
+        f"Plugin:        saves {total.saved:,} {unit} ({total.linked_percent:.2f}%)",
         *release,
         *(f"               {note}" for note in result.export_notes),
         f"Report:        {result.report}",

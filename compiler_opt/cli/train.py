@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 EXAMPLE = "compiler-opt train corpus --features extended --compiles 2000 --out run"
 
 
-def add_budget_arguments(parser: argparse.ArgumentParser, compiles: int | None = DEFAULT_COMPILES) -> None:
+def add_budget_arguments(
+    parser: argparse.ArgumentParser, compiles: int | None = DEFAULT_COMPILES
+) -> None:
     """The flags of every command that searches with clang in the loop."""
     parser.add_argument(
         "--compiles",

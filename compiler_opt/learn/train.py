@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.learn.run.division import default_compiles
-from compiler_opt.learn.run.phases import lto_kinds
-from compiler_opt.rollout.linking import build_cost, link_cost
-
 import contextlib
 import hashlib
 import importlib.metadata
@@ -23,6 +19,8 @@ from compiler_opt.features.vocabulary import covered_by, load_vocabulary
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import folder, repair
+from compiler_opt.learn.run.division import default_compiles
+from compiler_opt.learn.run.phases import lto_kinds
 from compiler_opt.learn.run.result import TrainResult
 from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.learn.run.start import choose_features
@@ -30,6 +28,7 @@ from compiler_opt.policy.policy import MAX_FRAME_GROWTH, Policy, require_frame_g
 from compiler_opt.policy.storage import load_policy, stored_at
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.linking import build_cost, link_cost
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.link import Icf
@@ -91,11 +90,23 @@ def train(
 
     `features` defaults to those of `start`, else to "llvm". `compiles` counts every module that
     goes through clang. `validate` names other corpora on which to choose the best checkpoint.
-    `icf` is assumed where a corpus has no link. `max_frame_growth` is the most bytes that the policy
-    may add to a stack frame (by default 256), and `link_round` lets it add a round to a full LTO link.
+    `icf` is assumed where a corpus has no link. `max_frame_growth` is the most bytes that the
+    policy may add to a stack frame (by default 256). `link_round` lets it add a round of merging
+    and inlining to a full LTO link.
     """
     request = Request(
-        algorithm, features, compiles, minutes, start, paths(validate), vocab, icf, objective, seed, max_frame_growth, link_round
+        algorithm,
+        features,
+        compiles,
+        minutes,
+        start,
+        paths(validate),
+        vocab,
+        icf,
+        objective,
+        seed,
+        max_frame_growth,
+        link_round,
     )
     with (
         hyperparameters.configured(gin_files, gin_bindings),

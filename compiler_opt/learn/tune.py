@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.learn.run import phases
-from compiler_opt.rollout.linking import build_cost, link_cost
-from compiler_opt.rollout.savings import Gains
-
 import dataclasses
 import time
 from collections.abc import Sequence
@@ -20,7 +16,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.search import search_round
-from compiler_opt.learn.run import folder, repair, selection
+from compiler_opt.learn.run import folder, phases, repair, selection
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
 from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
@@ -40,8 +36,10 @@ from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.linking import build_cost, link_cost
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.pool import open_pool
+from compiler_opt.rollout.savings import Gains
 from compiler_opt.rollout.snapshot import save_snapshot
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.workers import Workers
@@ -138,7 +136,11 @@ def _delivered(policy: Policy, result: TrainResult) -> Policy:
     return dataclasses.replace(
         policy,
         overrides=policy.overrides if entries else {},
-        provenance={**policy.provenance, "tuned_decisions": entries, "gains": msgspec.to_builtins(result.evaluation.gains)},
+        provenance={
+            **policy.provenance,
+            "tuned_decisions": entries,
+            "gains": msgspec.to_builtins(result.evaluation.gains),
+        },
     )
 
 
@@ -176,7 +178,9 @@ class Tuner:
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
-        return repair.restore(self._out, self._result, _delivered(policy, self._result), builder, self._baseline)
+        return repair.restore(
+            self._out, self._result, _delivered(policy, self._result), builder, self._baseline
+        )
 
     def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
         settings, seconds = self._result.settings, self._result.seconds

@@ -71,7 +71,9 @@ class Build:
         """The objects that `link` was given, with those that LTO made in place of bitcode."""
         position = {module.name: index for index, module in enumerate(self.project.modules)}
         inputs = [
-            LinkInput(Elf(self.compiled[i].object_file), self.compiled[i].function_sizes, self.scope(i))
+            LinkInput(
+                Elf(self.compiled[i].object_file), self.compiled[i].function_sizes, self.scope(i)
+            )
             for i in map(position.__getitem__, link.modules)
             if not (link.lto and self.project.modules[i].pre_link) and self.compiled[i].size
         ]

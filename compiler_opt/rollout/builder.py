@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.rollout.linking import Linker, link_cost, part_of, require_linked
-from compiler_opt.toolchain.threads import Threads
-
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,10 +12,12 @@ from compiler_opt.rollout.budget import Budget
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.jobs import Job, Pool
+from compiler_opt.rollout.linking import Linker, link_cost, part_of, require_linked
 from compiler_opt.rollout.objective import LINKED, Objective
 from compiler_opt.toolchain.compile import Advisor, Compiled, CompileError
-from compiler_opt.toolchain.link import Icf, partial_link, run_link
+from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.threads import Threads
 
 
 @dataclass(frozen=True)

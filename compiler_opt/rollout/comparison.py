@@ -78,8 +78,8 @@ def link_error(llvm: Llvm, before: Build, after: Build) -> str | None:
 @functools.cache
 def _inline_only(llvm: Llvm, bitcode: Path) -> frozenset[bytes]:
     """The functions whose bodies a module has for inlining, and will not emit."""
-    command = [llvm.clang, "-cc1", "-emit-llvm", "-disable-llvm-passes", "-x", "ir", bitcode]
-    text = process.run([*command, "-o", "-"]).stdout
+    as_text = ("-cc1", "-emit-llvm", "-disable-llvm-passes", "-o", "-", "-x", "ir")
+    text = process.run([llvm.clang, *as_text, bitcode]).stdout
     return frozenset(re.findall(rb'(?m)^define available_externally [^@]*@"?([^"(]+)', text))
 
 

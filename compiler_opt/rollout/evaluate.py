@@ -4,36 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import msgspec
-from compiler_opt.policy.foreign import ForeignPolicy
-from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.comparison import combine, compare
-from compiler_opt.rollout.linking import Linker, part_of, require_linked
-from compiler_opt.rollout.savings import Gains
-from compiler_opt.toolchain.compile import Advisor
-from compiler_opt.toolchain.module import Module
-from compiler_opt.toolchain.threads import Threads
-
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+
+import msgspec
 
 from compiler_opt import progress
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
+from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, load_any_policy
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.comparison import combine, compare
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.linking import Linker, part_of, require_linked
 from compiler_opt.rollout.pool import open_pool
-from compiler_opt.rollout.savings import Evaluation, Saving
-from compiler_opt.toolchain.compile import PLAIN, Compiled
-from compiler_opt.toolchain.link import Icf, link
-from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.rollout.savings import Evaluation, Gains
+from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
+from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.threads import Threads
 from compiler_opt.toolchain.workers import Workers
 
 
@@ -76,7 +71,9 @@ def evaluate(
         projects = load_projects(corpora, pool.llvm)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
         sides = [_Side(PLAIN)] + [
-            _Side(advisor_for(pool.llvm, policy), isinstance(policy, Policy) and policy.phases is None)
+            _Side(
+                advisor_for(pool.llvm, policy), isinstance(policy, Policy) and policy.phases is None
+            )
             for policy in loaded.values()
         ]
         modules = [module for project in projects for module in project.modules]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.toolchain.workers import Workers
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,6 +9,7 @@ from typing import Protocol
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled, CompileError
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
+from compiler_opt.toolchain.workers import Workers
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from compiler_opt.rollout.jobs import Job, Pool
 from compiler_opt.toolchain.compile import Compiled, CompileError, PluginAdvisor, compile_module
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
-from compiler_opt.toolchain.process import Limits
 from compiler_opt.toolchain.threads import Threads
 from compiler_opt.toolchain.workers import Workers
 

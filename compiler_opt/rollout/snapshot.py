@@ -145,7 +145,9 @@ def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
     for build in builds:
         for position, compiled in enumerate(build.compiled):
             if compiled.size:
-                given = LinkInput(Elf(compiled.object_file), compiled.function_sizes, build.scope(position))
+                given = LinkInput(
+                    Elf(compiled.object_file), compiled.function_sizes, build.scope(position)
+                )
                 functions.append(_functions(build, given, len(modules), names))
             own = [] if compiled.decisions is None else [compiled.decisions]
             record(build, build.project.modules[position].name, compiled.size, own)
@@ -182,7 +184,7 @@ def _functions(build: Build, given: LinkInput, module: int, names: dict[str, int
     ]
     ids = function_ids(sizes, given.module).tolist()
     rows["folded"] = [build.sizes.fold_counts.get(function, 0) for function in ids]
-    return rows[rows["folded"] > 0]
+    return rows[np.flatnonzero(rows["folded"])]
 
 
 def _calls(log: Decisions, module: int, names: dict[str, int]) -> NDArray[Any]:

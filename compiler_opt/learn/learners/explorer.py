@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.policy.policy import Override
-
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +14,7 @@ from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
+from compiler_opt.policy.policy import Override
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
@@ -56,7 +55,11 @@ def build_flipped(
             for override in overrides
         ]
         wanted = Changes(
-            {module: forcing(overrides) for module, overrides in forced.items() if module < modules},
+            {
+                module: forcing(overrides)
+                for module, overrides in forced.items()
+                if module < modules
+            },
             forcing(in_links) if in_links else None,
         )
         return wanted if builder.cost(graph.build, wanted) <= builder.budget.left else Changes()

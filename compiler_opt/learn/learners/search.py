@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.rollout.comparison import link_error
-from compiler_opt.rollout.linking import link_cost
-
 import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,6 +16,8 @@ from compiler_opt.policy.policy import Override, Policy
 from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.comparison import link_error
+from compiler_opt.rollout.linking import link_cost
 
 _FLIP_BUILDS = 3  # share one confirming build
 _CONFIRMATIONS = 3  # a rejected batch is split and tried again

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.rollout.linking import part_of, require_linked
-from compiler_opt.toolchain.link import Linked
-
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
@@ -22,9 +19,11 @@ from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.failures import Failures
+from compiler_opt.rollout.linking import part_of, require_linked
 from compiler_opt.rollout.savings import SetAside
 from compiler_opt.toolchain.compile import PLAIN, Compiled, PluginAdvisor
 from compiler_opt.toolchain.decisions import Column, Decisions
+from compiler_opt.toolchain.link import Linked
 
 FORMAT_VERSION = 1
 _DECISION_ARRAYS = ("values", "sites", "functions", "first_calls")
@@ -155,7 +154,8 @@ class Checkpoint:
             binary, *made = (a.tobytes() for a in self.get_arrays(f"{name}/{at}/file").values())
             linked[link] = Linked(binary, tuple(made), stored["overflow"])
             logs[link] = [
-                self._get_log(f"{name}/{at}/{index}", log) for index, log in enumerate(stored["logs"])
+                self._get_log(f"{name}/{at}/{index}", log)
+                for index, log in enumerate(stored["logs"])
             ]
         model = self._get_bytes(name)
         return Build(project, compiled, linked, PluginAdvisor(model) if model else PLAIN, logs)

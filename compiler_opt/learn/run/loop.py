@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.rollout.linking import build_cost
-
 import dataclasses
 import math
 import time
@@ -32,6 +30,7 @@ from compiler_opt.policy.storage import save_policy
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.linking import build_cost
 from compiler_opt.rollout.savings import Evaluation, Gains
 from compiler_opt.rollout.snapshot import save_snapshot
 
@@ -280,8 +279,7 @@ class Loop:
 
     def _add_link_round(self, policy: Policy) -> None:
         """Measures the round that the plugin adds to a full LTO link, under the heuristic."""
-        modes = dict.fromkeys(policy.phases or (), "heuristic")
-        policy = dataclasses.replace(policy, follows_heuristic=True, phases=modes)
+        policy = dataclasses.replace(policy, follows_heuristic=True)
         relink = Changes(link=advisor_for(self.builder.llvm, policy, log_also=policy.features))
         judged = list(self.builder.rebuild(self.baseline, [relink] * len(self.baseline)))
         self._consider(policy, judged)
@@ -336,8 +334,7 @@ class Loop:
         """The best policy; if that is no better than the heuristic, one that follows it."""
         recipe, best = self.recipe, self.best
         if self.tally.best_evaluation is None:
-            modes = best.phases and dict.fromkeys(best.phases, "heuristic")
-            best = dataclasses.replace(best, follows_heuristic=True, phases=modes, link_round=False)
+            best = dataclasses.replace(best, follows_heuristic=True, link_round=False)
         return dataclasses.replace(
             best,
             provenance={

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from compiler_opt.corpus.format import Project
-from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import SHIPPED, load_policy
+from compiler_opt.policy.policy import Mode, Policy
 from compiler_opt.toolchain.decisions import Phase
+
+# Before a full LTO link the heuristic's inlining is the best start, and leaving that phase
+# unlisted means that training only ever has to link again.
+_STARTING_MODES: dict[Phase, Mode] = {
+    "no-lto": "network",
+    "thin-pre-link": "network",
+    "thin-link": "network",
+    "full-link": "network",
+}
 
 
 def lto_kinds(projects: Sequence[Project]) -> set[str]:
@@ -17,20 +25,12 @@ def lto_kinds(projects: Sequence[Project]) -> set[str]:
 
 
 def with_phases(policy: Policy, projects: Sequence[Project], link_round: bool) -> Policy:
-    """`policy`, with its network deciding in each phase that training on `projects` can judge.
-
-    In the others it does as the shipped policy does, so that switching LTO on later is harmless.
-    """
+    """`policy`, with the phases that training on `projects` starts from."""
     modules = [module for project in projects for module in project.modules]
     if any(module.lto for module in modules):
         # Such modules were cut out of a link, after the heuristic's inlining before it.
         return in_links_only(policy)
-    phases = {**(load_policy(SHIPPED["extended"]).phases or {}), "no-lto": "network"}
-    if "thin" in lto_kinds(projects):
-        phases |= {"thin-pre-link": "network", "thin-link": "network"}
-    if "full" in lto_kinds(projects):
-        phases |= {"full-link": "network"}
-    return dataclasses.replace(policy, phases=phases, link_round=link_round)
+    return dataclasses.replace(policy, phases=_STARTING_MODES, link_round=link_round)
 
 
 def in_links_only(policy: Policy) -> Policy:
@@ -42,7 +42,7 @@ def in_links_only(policy: Policy) -> Policy:
 def doubtful_phases(projects: Sequence[Project]) -> list[Phase]:
     """The phases of LTO links that training should try leaving to the heuristic, cheapest first."""
     kinds = {module.pre_link for project in projects for module in project.modules}
-    order: tuple[Phase, ...] = ("thin-link", "full-link", "thin-pre-link", "full-pre-link")
+    order: tuple[Phase, ...] = ("thin-link", "full-link", "thin-pre-link")
     return [phase for phase in order if phase.partition("-")[0] in kinds]
 
 

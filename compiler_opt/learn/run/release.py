@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.rollout.linking import build_cost
-from compiler_opt.toolchain.decisions import PHASES
-from compiler_opt.learn.run.phases import with_phases
-
 import dataclasses
 import math
 
@@ -17,12 +13,14 @@ from compiler_opt.learn.learners.counterfactual import CounterfactualLearner
 from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.learn.run import selection
 from compiler_opt.learn.run.loop import Loop
-from compiler_opt.learn.run.schedule import count_modules
+from compiler_opt.learn.run.phases import with_phases
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.widen import widen
+from compiler_opt.rollout.linking import build_cost
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.compile import PLAIN
+from compiler_opt.toolchain.decisions import PHASES
 
 
 def fit_release_policy(

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from compiler_opt import progress
-from compiler_opt.rollout.linking import build_cost, link_cost, part_of
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from compiler_opt import progress
 from compiler_opt.corpus.format import Project
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.rollout.linking import build_cost, link_cost, part_of
 
 # Below this many builds' worth of compiles, rebuilding everything leaves too few iterations.
 _FEWEST_BUILDS = 8
@@ -101,12 +100,14 @@ def make_plan(
         # Only a whole build can go through its own link.
         fewest = _FEWEST_LINKED_BUILDS * build_cost([*training, *validation])
         if compiles >= fewest:
-            judged = tuple(validation or training)
-            return Plan(tuple(training), judged, None, tuple(validation), seed)
+            all_judged = tuple(validation or training)
+            return Plan(tuple(training), all_judged, None, tuple(validation), seed)
         fix = f"give --compiles {-(-5 * fewest // 4)} or more; {5 * fewest} is usual"
         if any(map(link_cost, (*training, *validation))):
             raise CompilerOptError(f"{compiles} compiles are too few to train through LTO", fix)
-        progress.say(f"With so few compiles, sizes may be estimated from a sample. To avoid it, {fix}.")
+        progress.say(
+            f"With so few compiles, sizes may be estimated from a sample. To avoid it, {fix}."
+        )
     whole = min(
         max(compiles // _FEWEST_BUILDS, min(_SMALL_CORPUS, compiles // 4)), _MOST_WHOLE_MODULES
     )

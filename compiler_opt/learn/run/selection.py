@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import sys
-from compiler_opt.rollout import comparison
-from compiler_opt.toolchain.compile import PluginAdvisor
-from compiler_opt.toolchain.decisions import Decisions
-
 from collections.abc import Sequence
 
 import numpy as np
 
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout import comparison
 from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.objective import Objective
-from compiler_opt.rollout.savings import Evaluation, Saving
-from compiler_opt.toolchain.compile import Compiled
+from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.toolchain.compile import PluginAdvisor
+from compiler_opt.toolchain.decisions import Decisions
 
 _GROWTH_PENALTY = 50  # bytes charged for each byte that a project grows beyond the tolerance
 _CLOSEST_CALLS = 200  # decisions of a module that are checked first; it changes no result

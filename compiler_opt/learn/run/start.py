@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.rollout.linking import link_cost
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +17,7 @@ from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.widen import widen
 from compiler_opt.rollout.build import Build, decisions_of, logs_of
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.linking import link_cost
 from compiler_opt.rollout.trace import no_decisions
 
 _FROM_SYMBOL_TABLES = ("callee_modules", "caller_modules")

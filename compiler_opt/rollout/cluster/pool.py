@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from compiler_opt.toolchain.workers import Workers
-
 import asyncio
 import collections
 import contextlib
@@ -37,7 +35,7 @@ from compiler_opt.toolchain.compile import (
 )
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
-from compiler_opt.toolchain.process import Limits
+from compiler_opt.toolchain.workers import Workers
 
 Result = TypeVar("Result")
 
