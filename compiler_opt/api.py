@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from compiler_opt.export.check import check as check
     from compiler_opt.export.export import export as export
     from compiler_opt.export.inspect import inspect as inspect
+    from compiler_opt.export.launcher import launcher as launcher
     from compiler_opt.export.plugin import plugin as plugin
     from compiler_opt.features.vocab import vocab as vocab
     from compiler_opt.hyperparameters import configured as configured
@@ -45,6 +46,7 @@ _HOMES = {
     "extract": "corpus.extract",
     "fetch": "corpus.fetch",
     "inspect": "export.inspect",
+    "launcher": "export.launcher",
     "plugin": "export.plugin",
     "record": "corpus.builds.recording",
     "report": "report.html",

@@ -7,10 +7,12 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import ziglang
 
 from compiler_opt.policy.policy import Layer
 
 FLAGS = ("-Oz", "-ffunction-sections", "-fdata-sections", "-w")
+ZIG = Path(ziglang.__file__).with_name("zig")  # holds a static clang 22, which loads no plugin
 SOURCES = Path(__file__).with_name("sources")
 
 

@@ -22,6 +22,7 @@ COMMANDS = {
     "demo": "train on a real project, export, check, and print the bytes saved",
     "run": "every stage, from a build or a corpus to a plugin and a checked export",
     "plugin": "turn a policy into one file for clang's -fpass-plugin",
+    "launcher": "turn a policy into a program that steers a clang without plugins",
     "doctor": "try the tools on this machine, and say how to fix what fails",
     "fetch": "make a corpus from pinned public projects",
     "record": "run any build, and write down its compiles and links",

@@ -21,6 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the plugin; a CMake module goes beside it"
     )
+    add_frame_argument(parser)
+    parser.add_argument(
+        "--no-link-round",
+        action="store_true",
+        help="add no round of merging and inlining to a full LTO link",
+    )
+    options.add_common(parser)
+
+
+def add_frame_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-frame-growth",
         type=int,
@@ -28,12 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what inlining may add to a stack frame beyond plain -Oz "
         "(default: as the policy was trained, normally 256)",
     )
-    parser.add_argument(
-        "--no-link-round",
-        action="store_true",
-        help="add no round of merging and inlining to a full LTO link",
-    )
-    options.add_common(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

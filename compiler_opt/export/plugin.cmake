@@ -26,16 +26,7 @@ function(_compiler_opt_require_clang original major)
   endforeach()
 endfunction()
 
-function(_compiler_opt_targets_below directory out)
-  get_directory_property(targets DIRECTORY "${directory}" BUILDSYSTEM_TARGETS)
-  get_directory_property(children DIRECTORY "${directory}" SUBDIRECTORIES)
-  foreach(child IN LISTS children)
-    _compiler_opt_targets_below("${child}" more)
-    list(APPEND targets ${more})
-  endforeach()
-  set(${out} ${targets} PARENT_SCOPE)
-endfunction()
-
+@TARGETS@
 # The targets that a target links, directly or not, and the flags that are listed among them.
 function(_compiler_opt_libraries target out_targets out_flags)
   get_property(pending TARGET ${target} PROPERTY LINK_LIBRARIES)
@@ -217,29 +208,11 @@ function(_compiler_opt_use original major use)
   set(plugin "${CMAKE_BINARY_DIR}/compiler-opt/policy-${digest}.so")
   configure_file("${original}" "${plugin}" COPYONLY)
 
-  set(targets ${ARGN})
-  if(NOT targets)
-    _compiler_opt_targets_below("${CMAKE_CURRENT_SOURCE_DIR}" targets)
-  endif()
+  _compiler_opt_take_targets("${original}" targets ${ARGN})
   foreach(target IN LISTS targets)
-    if(NOT TARGET ${target})
-      message(FATAL_ERROR "compiler-opt: COMPILER_OPT_TARGETS names ${target}, which is no target.")
-    endif()
-    get_target_property(aliased ${target} ALIASED_TARGET)
-    if(aliased)
-      set(target ${aliased})
-    endif()
-    get_target_property(type ${target} TYPE)
-    if(type MATCHES "^(EXECUTABLE|(STATIC|SHARED|MODULE|OBJECT)_LIBRARY)$")
-      # Of two policies, the one included further down, or else first, keeps the target.
-      get_target_property(taken ${target} COMPILER_OPT_PLUGIN)
-      if(NOT taken)
-        set_target_properties(${target} PROPERTIES
-          COMPILER_OPT_PLUGIN "${plugin}" COMPILER_OPT_LTO_USE ${use})
-        _compiler_opt_compile(${target} "${plugin}" ${use})
-        message(STATUS "compiler-opt: ${target} uses ${original}")
-      endif()
-    endif()
+    set_target_properties(${target} PROPERTIES
+      COMPILER_OPT_PLUGIN "${plugin}" COMPILER_OPT_LTO_USE ${use})
+    _compiler_opt_compile(${target} "${plugin}" ${use})
   endforeach()
 
   # Links come last of all, since any later target may link one of these libraries.

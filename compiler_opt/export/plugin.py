@@ -22,7 +22,6 @@ from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin
 from compiler_opt.toolchain.workers import Workers
 
-_MODULE = Path(__file__).with_name("plugin.cmake")
 _REMARK = "by the compiler-opt policy"
 _COMPILES: dict[Phase, str] = {
     "no-lto": "-fno-lto",
@@ -65,7 +64,7 @@ def plugin(
     """
     path = Path(out).absolute()
     module = path.parent / f"{path.stem}.cmake"
-    template = _MODULE.read_text()
+    template = cmake_template("plugin.cmake")
     if path == module or re.search(r'[",;$\\\n]', path.name):
         raise CompilerOptError(f"a build cannot load a plugin named {path.name}", "use policy.so")
     rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
@@ -82,6 +81,12 @@ def plugin(
         _require_active(llvm, policy, new_plugin, workers.limits)
         digest = hashlib.sha256(new_plugin.read_bytes()).hexdigest()
     return Plugin(path, module, llvm.major, digest, link_only=policy.phases is None)
+
+
+def cmake_template(name: str) -> str:
+    """The text of a CMake module of this folder, with the functions that choose its targets."""
+    folder = Path(__file__).parent
+    return (folder / name).read_text().replace("@TARGETS@", (folder / "targets.cmake").read_text())
 
 
 def _lto_use(policy: Policy) -> str:

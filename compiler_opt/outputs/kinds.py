@@ -92,6 +92,8 @@ VOCABULARY = Folder("vocabulary", ("vocabulary.json", "*.buckets"), _unlisted_vo
 
 CMAKE_MODULE = File("CMake module", rb"# Written by `compiler-opt plugin`")
 DRAWING = File("drawing", rb"<svg xmlns=.{,8192}?\n  \.lost rect \{")
+LAUNCHER = File("launcher", rb"\x7fELF.*?Written by `compiler-opt launcher`")
+LAUNCHER_MODULE = File("CMake module", rb"# Written by `compiler-opt launcher`")
 PLUGIN = File("plugin", rb"\x7fELF.*?by the compiler-opt policy")
 RECORDING = File("recording of a build", rb'\{\s*"version": \d+,\s*"folder": .*?"commands": ')
 REPORT = File(
@@ -119,5 +121,7 @@ WHOLE_RUN: dict[str, File | Folder] = TRAINING_RUN | {
     "export": EXPORT,
     "policy.so": PLUGIN,
     "policy.cmake": CMAKE_MODULE,
+    "policy-cc": LAUNCHER,
+    "policy-cc.cmake": LAUNCHER_MODULE,
     "report.html": REPORT,
 }

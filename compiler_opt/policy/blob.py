@@ -1,6 +1,6 @@
-"""A policy as the bytes that the plugin reads (toolchain/cpp/model.cpp).
+"""A policy as the bytes that the plugin (toolchain/cpp/model.cpp) and the launcher read.
 
-These bytes are only ever read by a plugin built from the same sources, so they have no version.
+These bytes are only ever read by a program built from the same sources, so they have no version.
 """
 
 from __future__ import annotations
@@ -13,11 +13,19 @@ from numpy.typing import NDArray
 
 from compiler_opt.features.spec import Feature, Source, require_computable
 from compiler_opt.policy.census import Census
-from compiler_opt.policy.policy import LLVM_GROWTH_LIMIT, MAX_FRAME_GROWTH, Override, Policy
-from compiler_opt.toolchain.decisions import LINK_PREFIX, PHASES, edge_key, name_key
+from compiler_opt.policy.policy import (
+    LLVM_GROWTH_LIMIT,
+    MAX_FRAME_GROWTH,
+    NO_FRAME_BOUND,
+    Override,
+    Policy,
+)
+from compiler_opt.toolchain.decisions import LINK_PREFIX, PHASES, Phase, edge_key, name_key
 
 _OVERRIDE = np.dtype([("key", "<u8"), ("fingerprint", "<u4"), ("inline", "<u4")])
 _NO_PROGRAM = 0xFFFFFFFF
+_LLVM_RECURSIVE_LIMIT = 1024  # its default, which the launcher never raises
+COMPILE_PHASES: tuple[Phase, ...] = ("no-lto", "thin-pre-link", "full-pre-link")
 _MODES = (None, "heuristic", "network", "defer")
 
 
@@ -73,6 +81,25 @@ def encode_network(policy: Policy | None, log_also: Sequence[Feature] = ()) -> b
     for layer in layers:
         parts += [_number(len(layer.kernel)), _floats(layer.kernel), _floats(layer.bias)]
     return b"".join(parts)
+
+
+def encode_for_launcher(policy: Policy) -> bytes:
+    """What the launcher holds (export/deployment/launcher/main.cpp).
+
+    It cannot see frames, so the bound on their growth becomes LLVM's limits on a callee's frame.
+    """
+    options = []
+    if policy.growth_limit != LLVM_GROWTH_LIMIT:
+        options.append(f"-ml-advisor-size-increase-threshold={policy.growth_limit}")
+    if (bound := policy.max_frame_growth) != NO_FRAME_BOUND:
+        # As in the plugin, a recursive function gets nothing up to the default bound: one variable
+        # on the stack can turn tail recursion into real recursion.
+        in_recursion = min(max(bound - MAX_FRAME_GROWTH, 0) // 4, _LLVM_RECURSIVE_LIMIT)
+        options.append(f"-inline-max-stacksize={bound}")
+        options.append(f"-recursive-inline-max-stacksize={in_recursion}")
+    decides = [policy.mode(phase) == "network" for phase in COMPILE_PHASES]
+    parts = [*map(_number, decides), _number(len(options)), *map(_text, options)]
+    return b"".join([*parts, encode_network(policy if any(decides) else None)])
 
 
 def encode_forced(overrides: Iterable[Override]) -> bytes:

@@ -11,6 +11,7 @@ from benchmarks.bench import Bench
 PARTS = {
     "learning": "bytes saved against compiles, for each learner; writes curve.svg",
     "speed": "training time, peak memory and the plugin's cost; wants an idle machine",
+    "launcher": "the launcher against the plugin: build time, equal objects, bytes",
     "runtime": "output and run time of Lua and fastText built with a trained policy",
     "targets": "ThinLTO, full LTO, AArch64 and Cortex-M",
     "scale": "memory and time of training on ten times the train split",

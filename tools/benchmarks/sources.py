@@ -32,16 +32,30 @@ def cpu_seconds(command: Sequence[Any], **options: Any) -> float:
 
 
 def compile_variants(
-    project: PublicProject, variants: Mapping[str, Sequence[str]], out: Path
+    project: PublicProject,
+    variants: Mapping[str, Sequence[str]],
+    out: Path,
+    launchers: Mapping[str, str] | None = None,
 ) -> dict[str, Objects]:
-    """By variant: the project with its flags. A unit's variants run in turn, to share any noise."""
+    """By variant: the project with its flags. A unit's variants run in turn, to share any noise.
+
+    `launchers` gives, for some variants, a program that goes before the compiler.
+    """
     clang, commands = find_llvm().clang, list(project.commands().values())
+    before = {name: [program] for name, program in (launchers or {}).items()}
     out.mkdir(parents=True, exist_ok=True)
 
     def compile_unit(index: int) -> dict[str, float]:
         return {
             name: cpu_seconds(
-                [clang, *commands[index], *variants[name], "-o", out / f"{name}-{index}.o"],
+                [
+                    *before.get(name, ()),
+                    clang,
+                    *commands[index],
+                    *variants[name],
+                    "-o",
+                    out / f"{name}-{index}.o",
+                ],
                 cwd=project.folder,
             )
             for name in sorted(variants, reverse=index % 2 == 1)

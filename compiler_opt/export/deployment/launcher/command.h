@@ -1,0 +1,40 @@
+// What a compiler's command line asks for, read without running the compiler.
+#ifndef COMPILER_OPT_LAUNCHER_COMMAND_H
+#define COMPILER_OPT_LAUNCHER_COMMAND_H
+
+#include <string>
+#include <vector>
+
+namespace compiler_opt {
+
+using Words = std::vector<std::string>;
+
+struct Command {
+  explicit Command(Words Line);
+
+  /// The command with these options of LLVM added. They reach only the
+  /// compiler proper, never the assembler or the linker.
+  Words with(const Words &Options) const;
+
+  /// Whether the command sets this option of LLVM itself.
+  bool sets(const std::string &Option) const;
+
+  Words Given;
+  const char *PassesBecause = nullptr; // null if the policy is to decide
+  unsigned Sources = 0;
+  bool HasC = false;
+  enum { NoLto, ThinLto, FullLto } Lto = NoLto;
+  /// The one file that it compiles to, or empty if it writes others or links.
+  std::string Output;
+  bool ReadsStream = false; // so it cannot be run a second time
+
+private:
+  Words Expanded; // with the contents of response files
+  bool IsCc1 = false;
+};
+
+/// The contents of a regular file. False for anything else, such as a pipe.
+bool readFile(const std::string &Path, std::string &Contents);
+
+} // namespace compiler_opt
+#endif

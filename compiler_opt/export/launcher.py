@@ -1,0 +1,86 @@
+"""A policy as a program that goes before the compiler, for a clang that loads no plugin."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compiler_opt import files
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.export.deployment.launcher_build import build_launcher
+from compiler_opt.export.plugin import PROBE, cmake_template
+from compiler_opt.features.spec import Source
+from compiler_opt.outputs import kinds, rule
+from compiler_opt.policy import blob
+from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.storage import load_policy, stored_at
+from compiler_opt.toolchain import process
+from compiler_opt.toolchain.llvm import Llvm, find_llvm
+from compiler_opt.toolchain.workers import Workers
+
+_DECIDED = "compiler-opt launcher: score "
+
+
+@dataclass(frozen=True)
+class Launcher:
+    path: Path
+    cmake_module: Path
+    sha256: str
+
+
+def launcher(
+    policy: Policy | files.StrPath,
+    out: files.StrPath,
+    *,
+    max_frame_growth: int | None = None,
+    force: bool = False,
+    workers: Workers = Workers(),
+) -> Launcher:
+    """Writes the launcher `out`, and beside it a CMake module: policy-cc gives policy-cc.cmake.
+
+    The policy must use only LLVM's own features. The launcher serves any clang, and is tried with
+    that of `workers`. `max_frame_growth` replaces the policy's bound on a stack frame's growth.
+    """
+    path = Path(out).absolute()
+    module = path.parent / f"{path.name}.cmake"
+    if re.search(r'[";$\\\n]|\]==\]', path.name):
+        raise CompilerOptError(f"CMake cannot run a launcher named {path.name}", "use policy-cc")
+    outputs = ((path, kinds.LAUNCHER), (module, kinds.LAUNCHER_MODULE))
+    rule.require_replaceable(*outputs, inputs=[stored_at(policy)], force=force)
+    loaded = policy if isinstance(policy, Policy) else load_policy(policy)
+    _require_llvm_features(loaded, "this policy" if loaded is policy else f"the policy {policy}")
+    if max_frame_growth is not None:
+        loaded = replace(loaded, max_frame_growth=max_frame_growth)
+    llvm = find_llvm(workers.clang)
+    text = cmake_template("launcher.cmake")
+    with files.new_file(module) as new_module, files.new_file(path) as new_launcher:
+        new_module.write_text(text.replace("@LAUNCHER@", path.name))
+        build_launcher(llvm, blob.encode_for_launcher(loaded), new_launcher)
+        if loaded.mode("no-lto") == "network":
+            _require_asked(llvm, new_launcher, workers.limits)
+        return Launcher(path, module, files.sha256(new_launcher))
+
+
+def _require_llvm_features(policy: Policy, name: str) -> None:
+    if policy.follows_heuristic and not policy.overrides:
+        return
+    if policy.overrides or any(feature.source is not Source.LLVM for feature in policy.used):
+        what = "decisions stored by name" if policy.overrides else "the extended features"
+        raise CompilerOptError(
+            f"{name} uses {what}, which only the plugin can apply",
+            "give `pretrained-llvm`, a run's policy-llvm, or a policy trained with --features llvm",
+        )
+
+
+def _require_asked(llvm: Llvm, path: Path, limits: process.Limits) -> None:
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+        Path(scratch, "probe.c").write_text(PROBE)
+        command: list[files.StrPath] = [path, "--verbose", llvm.clang, "-Oz", "-c", "probe.c"]
+        done = process.run(command, limits, cwd=Path(scratch))
+    if done.status != 0 or _DECIDED not in done.stderr:
+        cause = process.excerpt(done.stderr) if done.status else "It never asked on the channel."
+        raise CompilerOptError(
+            f"{llvm.clang} cannot use the launcher:\n{cause}", "give --clang another clang"
+        )
