@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import subprocess
 import sys
@@ -27,8 +28,8 @@ class Watched:
 
 
 class Bench:
-    def __init__(self, out: Path) -> None:
-        self.out = out
+    def __init__(self, out: Path, options: argparse.Namespace | None = None) -> None:
+        self.out, self.options = out, options
         out.mkdir(parents=True, exist_ok=True)
 
     def command(self, *arguments: object) -> Any:

@@ -1,8 +1,9 @@
 // Preloaded into every process of a build, to write down how it was started.
 //
-// Each process writes the file $COMPILER_OPT_RECORD/ID. It holds, each ended by a NUL: the parent's
-// ID, the working directory, the path that was executed, and the arguments. A response file may be
-// gone when the build ends, so that of argument N is copied to ID.N.
+// Each process writes the file $COMPILER_OPT_RECORD/ID. It holds, each ended by
+// a NUL: the parent's ID, the working directory, the path that was executed,
+// and the arguments. A response file may be gone when the build ends, so that
+// of argument N is copied to ID.N.
 
 #include <errno.h>
 #include <limits.h>
