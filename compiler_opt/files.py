@@ -35,7 +35,8 @@ _PARTIAL = ".partial-"
 
 def cache_folder() -> Path:
     """Where downloads and built plugins are kept."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compiler-opt"
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "compiler-opt").absolute()
 
 
 def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> io.TextIOWrapper:

@@ -7,15 +7,15 @@ Each command is a module of this package with `EXAMPLE`, `add_arguments(parser)`
 from __future__ import annotations
 
 import argparse
-import errno
 import importlib
+import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from compiler_opt import progress
+from compiler_opt.cli import ending
 from compiler_opt.errors import CompilerOptError
 
 COMMANDS = {
@@ -40,12 +40,12 @@ COMMANDS = {
     "explain": "show which features drive a policy's decisions",
     "report": "write a run's results as one HTML file",
 }
-_DISK_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+_RESUMING = ("train", "run", "demo", "tune", "extract", "fetch")
 
 
 def build_parser(only: str | None) -> argparse.ArgumentParser:
     """The parser, with the arguments of the command `only`."""
-    parser = argparse.ArgumentParser(
+    parser = ending.Parser(
         prog="compiler-opt",
         description="Learns when LLVM should inline, to make binaries smaller than -Oz does.",
         epilog="example:\n  compiler-opt run build/compile_commands.json --out inlining",
@@ -71,37 +71,36 @@ def build_parser(only: str | None) -> argparse.ArgumentParser:
 
 def execute(argv: Sequence[str]) -> int:
     """Runs a command line, and gives its exit status."""
-    arguments = build_parser(argv[0] if argv else None).parse_args(argv)
-    progress.enable()
+    arguments = argparse.Namespace(command=None, json="--json" in argv, document=None)
     try:
+        build_parser(argv[0] if argv else None).parse_args(argv, arguments)
+        progress.enable()
         from compiler_opt.hyperparameters import configured
 
         with configured(arguments.gin_files, arguments.gin_bindings):
-            return int(arguments.handler(arguments))
-    except CompilerOptError as error:
-        print(f"error: {error}", file=sys.stderr)
+            status = int(arguments.handler(arguments))
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
-        fix = "check the path and its permissions"
-        if error.errno in _DISK_ERRORS:
-            fix = "make room and run the same command again; what was saved is intact"
-        place = f"{error.filename}: " if error.filename else ""
-        print(
-            f"error: {CompilerOptError(f'{place}{error.strerror or error}', fix)}", file=sys.stderr
-        )
-    except KeyboardInterrupt:
-        resumes = arguments.command in ("train", "run", "demo", "tune", "extract", "fetch")
-        hint = " Run the same command again to resume." if resumes else ""
-        print(f"\nInterrupted.{hint}", file=sys.stderr)
-        return 130
-    return 1
+        status = ending.ERROR
+    except (Exception, KeyboardInterrupt) as exception:
+        known = ending.explain(exception, arguments.command in _RESUMING)
+        status, error = known or (ending.ERROR, CompilerOptError(f"internal error: {exception!r}"))
+        if arguments.json:
+            described = {"message": error.message, "fix": error.fix, "status": status}
+            arguments.document = {**(arguments.document or {}), "error": described}
+        if not known:
+            ending.finish(status, arguments.document)
+            raise
+        ending.show_error(status, error)
+    return ending.finish(status, arguments.document)
 
 
 def main() -> NoReturn:
+    ending.handle_signals()
     # The matrices are small, and the cores are clang's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Pre-emption gets the same clean ending as Ctrl-C, and so does a script's background job.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    sys.exit(execute(sys.argv[1:]))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be any bytes
+    try:
+        sys.exit(execute(sys.argv[1:]))
+    finally:
+        ending.stop_handling_signals()

@@ -8,6 +8,7 @@ import enum
 import json
 import math
 import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
-    return int(text)
+    return min(int(text), sys.maxsize)
 
 
 def positive_float(text: str) -> float:
@@ -93,9 +94,9 @@ def workers(arguments: argparse.Namespace) -> Workers:
 
 
 def emit(arguments: argparse.Namespace, result: Result, show: Callable[[Result], None]) -> None:
-    """Prints a result: as JSON with --json, else with `show`."""
+    """Prints a result with `show`. With --json it is printed at the end, with any error."""
     if arguments.json:
-        print(json.dumps(result, default=_plain, indent=1))
+        arguments.document = json.loads(json.dumps(result, default=_plain))
     else:
         show(result)
 

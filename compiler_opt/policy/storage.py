@@ -120,7 +120,22 @@ def save_policy(policy: Policy, folder: files.StrPath, *, force: bool = False) -
     description, arrays = to_data(policy)
     with rule.new_folder(folder, kinds.POLICY, force) as partial:
         files.write_json(partial / DESCRIPTION, description)
-        np.savez_compressed(partial / _ARRAYS, **arrays)
+        save_arrays(partial / _ARRAYS, arrays, level=6)
+
+
+def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], level: int = 0) -> None:
+    """Writes an .npz file, compressed at zlib's `level`.
+
+    On a full disk np.savez leaves its archive open, which later prints a traceback.
+    """
+    method = zipfile.ZIP_DEFLATED if level else zipfile.ZIP_STORED
+    with (
+        files.new_file(path) as partial,
+        zipfile.ZipFile(partial, "w", method, compresslevel=level) as archive,
+    ):
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def load_arrays(path: Path, fix: str) -> dict[str, NDArray[Any]]:

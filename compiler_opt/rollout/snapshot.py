@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import load_arrays
+from compiler_opt.policy.storage import load_arrays, save_arrays
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, function_ids
 from compiler_opt.toolchain.decisions import Decisions
@@ -81,14 +80,7 @@ def save_snapshot(path: files.StrPath, builds: Sequence[Build], policy: Policy |
         "calls": snapshot.calls,
         "sample": snapshot.sample,
     }
-    # What np.savez_compressed writes, at a level that is several times faster.
-    with (
-        files.new_file(Path(path)) as partial,
-        zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+    save_arrays(Path(path), arrays, level=1)
 
 
 def load_snapshot(path: Path) -> Snapshot:

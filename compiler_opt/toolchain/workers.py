@@ -9,6 +9,9 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.toolchain import process
 
+# The most that the system takes. Anything above is as good as no limit.
+_MOST_JOBS, _MOST_SECONDS, _MOST_MIB = 1 << 14, 2_000_000, 1 << 42
+
 
 @dataclass(frozen=True, kw_only=True)
 class Workers:
@@ -28,8 +31,9 @@ class Workers:
 
     @property
     def count(self) -> int:
-        return self.jobs or len(os.sched_getaffinity(0))
+        return min(self.jobs or len(os.sched_getaffinity(0)), _MOST_JOBS)
 
     @property
     def limits(self) -> process.Limits:
-        return process.Limits(self.timeout, self.memory_limit << 20 if self.memory_limit else None)
+        memory = int(min(self.memory_limit, _MOST_MIB)) << 20 if self.memory_limit else None
+        return process.Limits(min(self.timeout, _MOST_SECONDS), memory)

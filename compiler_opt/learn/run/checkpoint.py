@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt import files
 from compiler_opt.corpus.format import Project
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy import storage
@@ -38,8 +37,7 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         header = json.dumps({"format_version": FORMAT_VERSION, **self.facts}).encode()
-        with files.new_file(path) as partial, partial.open("wb") as file:
-            np.savez(file, header=np.frombuffer(header, np.uint8), **self.arrays)
+        storage.save_arrays(path, {"header": np.frombuffer(header, np.uint8), **self.arrays})
 
     @staticmethod
     def load(path: Path) -> Checkpoint:

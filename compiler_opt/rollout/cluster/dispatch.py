@@ -72,7 +72,7 @@ class Dispatcher:
                 self._address, asynchronous=True, set_as_default=False, direct_to_workers=False
             )
             await self._client
-        except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
+        except Exception as error:  # what is listening there may answer anything
             raise CompilerOptError(
                 f"cannot connect to the Dask scheduler at {self._address}: {error}",
                 "start `dask scheduler`, and check the address and any TLS settings",
@@ -116,6 +116,10 @@ class Dispatcher:
                 return [reply]
             except _Lost:
                 deaths += worker.address not in self._refused
+            except Exception:
+                # Dask has many errors for a scheduler that is gone. This raises ours if it is.
+                await self._ask_scheduler(self._client.nthreads)
+                raise
             finally:
                 worker.batches -= 1
                 async with self._vacancy:
@@ -138,14 +142,16 @@ class Dispatcher:
             with contextlib.suppress(TimeoutError):
                 all_ended = asyncio.gather(*endings, return_exceptions=True)
                 await asyncio.wait_for(all_ended, _ABANDON_SECONDS)
-            with contextlib.suppress(TimeoutError, OSError):
+            with contextlib.suppress(Exception):
                 await asyncio.wait_for(self._client.close(), _ABANDON_SECONDS)
 
     async def _ask_scheduler(self, question: Callable[[], Awaitable[Any]]) -> Any:
-        with contextlib.suppress(OSError, RuntimeError):
+        with contextlib.suppress(Exception):
             answer = asyncio.ensure_future(question())
             while self._client.status == "running":
                 if (await asyncio.wait([answer], timeout=_POLL_SECONDS))[0]:
+                    if answer.cancelled():
+                        break
                     return answer.result()
             answer.cancel()
         raise CompilerOptError(

@@ -42,6 +42,7 @@ Result = TypeVar("Result")
 # A task costs the coordinator and the scheduler far more than a compile's bytes do.
 _LARGEST_BATCH = 32
 _WINDOW = 3  # batches per worker thread whose results may be held for the sake of order
+_DASK_LOGS = ("distributed", "distributed.client")  # each has a level of its own
 _ADDRESS = re.compile(r"((tcp|tls)://)?([\w.-]+|\[[\da-fA-F:.]+\]):(?P<port>\d{1,5})/?")
 
 
@@ -64,9 +65,10 @@ class ClusterPool:
         self._file_blob = functools.cache(file_blob)
         self._unfinished: set[Future[Any]] = set()
         self._watch: Future[None] = Future()
-        self._log_level = logging.getLogger("distributed").level
+        self._log_levels = {log: log.level for log in map(logging.getLogger, _DASK_LOGS)}
         # Dask logs a traceback for each event that the dispatcher handles and reports in a line.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+        for log in self._log_levels:
+            log.setLevel(logging.CRITICAL + 1)
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(lambda loop, context: None)
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -111,7 +113,8 @@ class ClusterPool:
             self._thread.join(timeout=0.5)
             if not self._loop.is_running():
                 self._loop.close()
-            logging.getLogger("distributed").setLevel(self._log_level)
+            for log, level in self._log_levels.items():
+                log.setLevel(level)
 
     def _submit(self, jobs: Sequence[Job]) -> Future[list[bytes]]:
         orders, blobs = [], {}
