@@ -41,7 +41,8 @@ def load_vocabulary(folder: files.StrPath, features: Sequence[Feature]) -> Vocab
     if not folder.is_dir():
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise CompilerOptError(f"the vocabulary {folder} {cause}", fix)
-    _require_known_version(folder / _DESCRIPTION, fix)
+    if (description := folder / _DESCRIPTION).exists():
+        files.decode(files.read_json(description, fix), dict, description, fix, FORMAT_VERSION)
     paths = {f.name: folder / f"{f.name}{_SUFFIX}" for f in features if f.name not in NOT_INPUTS}
     for name, old in SUPERSEDED.items():  # whose values are nearly all the same
         older = folder / f"{old.name}{_SUFFIX}"
@@ -71,17 +72,6 @@ def covered_by(folder: files.StrPath, features: Sequence[Feature]) -> tuple[Feat
             + ", ".join(left_out)
         )
     return tuple(feature for feature in features if feature.name not in left_out)
-
-
-def _require_known_version(path: Path, fix: str) -> None:
-    description = files.read_json(path, fix) if path.exists() else {}
-    version = description.get("format_version") if isinstance(description, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise CompilerOptError(
-            f"{path.parent} has vocabulary format {version}; "
-            f"this release reads up to {FORMAT_VERSION}",
-            "upgrade compiler-opt",
-        )
 
 
 def _read_buckets(path: Path, fix: str) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,12 @@ class Snapshot:
     sample: NDArray[np.float32]  # [decisions, columns], evenly spread over the build
 
 
+class _Header(TypedDict):
+    modules: tuple[ModuleSize, ...]
+    names: tuple[str, ...]
+    features: tuple[str, ...]
+
+
 def save_snapshot(path: files.StrPath, builds: Sequence[Build], policy: Policy | None) -> None:
     """Records `builds`, which were compiled under `policy` or, for None, the heuristic."""
     snapshot = _snapshot(builds, policy)
@@ -87,23 +93,11 @@ def load_snapshot(path: Path) -> Snapshot:
     fix = "restore it from a copy, or delete it to get a report without its details"
     arrays = load_arrays(path, fix)
     try:
-        header = json.loads(arrays["header"].tobytes())
-        if header["format_version"] > FORMAT_VERSION:
-            raise CompilerOptError(f"{path} was made by a later release", "upgrade compiler-opt")
+        data = json.loads(arrays["header"].tobytes())
+        header = files.decode(data, _Header, path, fix, FORMAT_VERSION)
+        sample = arrays["sample"].astype(np.float32)
         snapshot = Snapshot(
-            modules=tuple(
-                ModuleSize(
-                    str(row["project"]),
-                    str(row["name"]),
-                    *(int(row[count]) for count in ("bytes", "decisions", "inlined")),
-                )
-                for row in header["modules"]
-            ),
-            names=tuple(map(str, header["names"])),
-            functions=arrays["functions"],
-            calls=arrays["calls"],
-            features=tuple(map(str, header["features"])),
-            sample=arrays["sample"].astype(np.float32),
+            functions=arrays["functions"], calls=arrays["calls"], sample=sample, **header
         )
         _require_consistent(snapshot)
     except (KeyError, TypeError, ValueError) as error:

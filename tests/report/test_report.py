@@ -267,7 +267,7 @@ def test_the_stored_snapshot_still_opens():
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("header", lambda _: np.frombuffer(b'{"format_version": 2}', np.uint8), "later release"),
+        ("header", lambda _: np.frombuffer(b'{"format_version": 2}', np.uint8), "has version 2"),
         ("header", lambda header: header[:20], "damaged"),
         ("calls", lambda calls: np.array([(0, 999, 0, 0, 0)], calls.dtype), "out of range"),
         ("functions", lambda _: np.zeros(3), "wrong type"),
