@@ -13,10 +13,18 @@ _enabled = False
 _live: Any = None
 
 
-def enable() -> None:
-    """Turns progress on. The command line does; the library alone stays quiet."""
+def enable(verbosity: int = 0) -> None:
+    """Turns progress on, and from `verbosity` 1 absl's log. The library alone stays quiet."""
+    from absl import flags, logging
+
     global _enabled
     _enabled = True
+    # The handler is absl's alone, or every library's debugging would show too.
+    logging.get_absl_logger().addHandler(logging.get_absl_handler())
+    logging.get_absl_logger().propagate = False
+    flags.FLAGS.mark_as_parsed()
+    flags.FLAGS.logtostderr = True
+    logging.set_verbosity(verbosity if verbosity > 0 else logging.ERROR)
 
 
 def say(message: str) -> None:

@@ -74,7 +74,7 @@ def execute(argv: Sequence[str]) -> int:
     arguments = argparse.Namespace(command=None, json="--json" in argv, document=None)
     try:
         build_parser(argv[0] if argv else None).parse_args(argv, arguments)
-        progress.enable()
+        progress.enable(arguments.verbosity)
         from compiler_opt.hyperparameters import configured
 
         with configured(arguments.gin_files, arguments.gin_bindings):

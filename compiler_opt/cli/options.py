@@ -59,6 +59,7 @@ def add_common(parser: argparse.ArgumentParser, *, cluster: bool = False) -> Non
     add("--seed", type=_seed, default=0, metavar="N", help="makes a run repeatable (default: 0)")
     add("--gin_files", action="append", default=[], metavar="FILE", help="hyperparameters")
     add("--gin_bindings", action="append", default=[], metavar="NAME=VALUE", help="one of them")
+    add("--verbosity", type=int, default=0, metavar="N", help="1 shows each command that is run")
     add("--force", action="store_true", help="replace files that compiler-opt did not write")
     add("--json", action="store_true", help="print the result as JSON")
 

@@ -6,12 +6,15 @@ import contextlib
 import errno
 import os
 import resource
+import shlex
 import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from absl import logging
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
@@ -52,6 +55,10 @@ def started(
     stderr: int = subprocess.PIPE,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A process in its own group. Leaving the block kills whatever is left of the group."""
+    if logging.vlog_is_on(1):
+        words = [f"{name}={shlex.quote(value)}" for name, value in (env or {}).items()]
+        words += (shlex.quote(os.fspath(word)) for word in command)
+        logging.vlog(1, "%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", " ".join(words))
     try:
         child = subprocess.Popen(
             command,
