@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from absl.testing import flagsaver
 
 from compiler_opt.features.spec import LLVM_FEATURES, NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS
 from compiler_opt.learn.run.result import load_result
@@ -63,7 +64,7 @@ def tool(cli, monkeypatch):
         monkeypatch.syspath_prepend(TOOLS)
         monkeypatch.setattr(os, "execv", execv)
         monkeypatch.setattr(sys, "argv", [name, *map(str, flags)])
-        with pytest.raises(Became) as became:
+        with flagsaver.flagsaver(), pytest.raises(Became) as became:
             runpy.run_path(str(TOOLS / name))
         return cli(*became.value.args)
 
@@ -119,6 +120,31 @@ def test_its_whole_workflow(tool, corpus, their_vocab, tmp_path):
     assert trained.status == 0, trained.err
     assert load_result(tmp_path / "rl").algorithm == "ppo"
     assert [feature.name for feature in load_policy(tmp_path / "rl").features] == THEIRS
+
+
+def test_a_flag_file_and_absls_booleans(tool, tmp_path):
+    trace, out = Path(__file__).with_name("fixtures") / "trace-v1.tfrecord", tmp_path / "v"
+    out.mkdir()
+    (out / "heat.buckets").write_text("mine")
+    lines = ("# a comment", f"--input={trace}", f"--output_dir={out}", "--force", "--buckets=7")
+    (tmp_path / "flags").write_text("\n".join(lines))
+    flags = (f"--flagfile={tmp_path}/flags", "--nologtostderr", "--alsologtostderr=true", "-v", 1)
+    refused = tool("generate_vocab", *flags, "--noforce", "--json", "--nojson")
+    assert (refused.status, refused.out, (out / "heat.buckets").read_text()) == (1, "", "mine")
+    assert tool("generate_vocab", *flags).status == 0
+    assert len((out / "heat.buckets").read_text().split()) == 7
+
+
+@pytest.mark.parametrize(
+    "name", ["generate_default_trace", "generate_vocab", "train_bc", "train_locally"]
+)
+def test_a_script_lists_its_flags_and_names_one_that_is_missing(name):
+    shown, bare = (
+        subprocess.run([sys.executable, TOOLS / name, *flags], capture_output=True, text=True)
+        for flags in (["--help"], [])
+    )
+    assert "--[no]force" in shown.stdout and "ml-compiler-opt" in shown.stdout
+    assert bare.returncode == 2 and "must have a value" in bare.stderr
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import glob
 import os
 import shutil
@@ -11,21 +10,44 @@ from pathlib import Path
 from typing import NoReturn
 
 
-def parser_for(command: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=f"Runs `compiler-opt {command}`, given ml-compiler-opt's flags.",
-        epilog="Any other flag, such as --clang or --gin_bindings, goes to that command as it is. "
-        "See docs/ml-compiler-opt.md.",
-        allow_abbrev=False,
+def program() -> str:
+    """The command beside this Python, else this checkout's, else the one on PATH."""
+    folders = [Path(sys.executable).parent, Path(__file__).resolve().parents[1] / ".venv" / "bin"]
+    path = os.pathsep.join([*map(str, folders), *os.get_exec_path()])
+    return shutil.which("compiler-opt", path=path) or sys.exit(
+        "error: compiler-opt is not installed\n  Fix: tools/setup"
     )
-    for flag in ("--logtostderr", "--alsologtostderr"):  # absl's; we always write there
-        parser.add_argument(flag, nargs="?", help=argparse.SUPPRESS)
-    return parser
 
 
-def given(**flags: str | None) -> list[str]:
+try:
+    from absl import app, flags
+except ImportError:  # this Python is not the one that compiler-opt is installed in
+    _python = Path(program()).resolve().with_name("python")
+    if not _python.exists() or str(_python) == sys.executable:
+        sys.exit("error: absl-py is not installed\n  Fix: tools/setup")
+    os.execv(_python, [_python, *sys.argv])
+
+FLAGS = flags.FLAGS
+flags.disclaim_key_flags()  # so that --help lists the flags below as the script's
+
+
+def parse() -> list[str]:
+    """Sets FLAGS from the command line, and gives the arguments that go on to the command."""
+    flags.DEFINE_bool("force", False, "replace files that compiler-opt did not write")
+    flags.DEFINE_bool("json", False, "print the result as JSON")
+    app.define_help_flags()
+    try:
+        rest = FLAGS(sys.argv, known_only=True)[1:]
+    except flags.Error as error:
+        print(f"error: {error}\n  Fix: {sys.argv[0]} --help", file=sys.stderr)
+        sys.exit(2)
+    verbosity = given(verbosity=FLAGS["verbosity"].present and str(FLAGS.verbosity))
+    return [*(f"--{name}" for name in ("force", "json") if FLAGS[name].value), *verbosity, *rest]
+
+
+def given(**values: object) -> list[str]:
     """`--name=value` for each flag that has a value."""
-    return [f"--{name}={value}" for name, value in flags.items() if value]
+    return [f"--{name}={value}" for name, value in values.items() if value]
 
 
 def matches(patterns: list[str]) -> list[str]:
@@ -37,15 +59,6 @@ def matches(patterns: list[str]) -> list[str]:
             [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern)) or [pattern]
         )
     ]
-
-
-def program() -> str:
-    """The command beside this Python, else this checkout's, else the one on PATH."""
-    folders = [Path(sys.executable).parent, Path(__file__).resolve().parents[1] / ".venv" / "bin"]
-    path = os.pathsep.join([*map(str, folders), *os.get_exec_path()])
-    return shutil.which("compiler-opt", path=path) or sys.exit(
-        "error: compiler-opt is not installed\n  Fix: tools/setup"
-    )
 
 
 def become(*arguments: str) -> NoReturn:
