@@ -204,9 +204,7 @@ class Tuner:
         known = {s: start.overrides.get(s, ()) for s in sources}
         policy = dataclasses.replace(start, overrides={**start.overrides, **known})
         advisor = advisor_for(self._builder.llvm, policy)
-        everything = (
-            Changes(dict.fromkeys(range(len(b.compiled)), advisor), advisor) for b in self._baseline
-        )
+        everything = (Changes.everything(build, advisor) for build in self._baseline)
         builds = list(self._builder.rebuild(self._baseline, everything))
         if error := next((build.link_error for build in builds if build.link_error), None):
             raise CompilerOptError(f"under this policy, {error}", "tune another policy")

@@ -27,6 +27,10 @@ class Changes:
     modules: Mapping[int, Advisor] = field(default_factory=dict)  # by index in the project
     link: Advisor | None = None  # for LTO links, if it is not to be the build's own
 
+    @staticmethod
+    def everything(build: Build, advisor: Advisor) -> Changes:
+        return Changes(dict.fromkeys(range(len(build.compiled)), advisor), advisor)
+
 
 class Builder:
     """`modules` is the size of the corpus, and `icf` is for projects whose link is not known."""

@@ -17,7 +17,7 @@ from compiler_opt.corpus.format import Project
 from compiler_opt.learn.fitting.cloning import fit_decisions
 from compiler_opt.learn.fitting.fit import Examples, Fitter, targets_from_scores
 from compiler_opt.learn.learners.explorer import Explorer
-from compiler_opt.learn.pretraining.measurements import LOGGED, Rows, anchors, measured
+from compiler_opt.learn.pretraining.measurements import LOGGED, NO_ROWS, Rows, anchors, measured
 from compiler_opt.learn.pretraining.refit import FEATURES, refit, untrained
 from compiler_opt.learn.pretraining.weighting import Weighting, weights
 from compiler_opt.learn.pretraining.workspace import Workspace, build_time, summary
@@ -92,15 +92,16 @@ class _Collector:
         advisor = advisor_for(builder.llvm, self.policy, log_also=LOGGED)
         builds, evaluation = self.workspace.build(builder, projects, advisor)
         print(f"{self.kind}, round {number}: {summary(evaluation)}", flush=True)
-        earlier = []
+        earlier = {}
         if number >= groups:
             stored = Checkpoint.load(self.builds_file(number - groups))
-            earlier = stored.get_builds("builds", projects, builder)
-        found = []
-        for position, (index, build) in enumerate(zip(group, builds, strict=True)):
+            earlier = {b.project.name: b for b in stored.get_builds("builds", projects, builder)}
+        linked = {i: build for i, build in zip(group, builds, strict=True) if not build.link_error}
+        found = [NO_ROWS]
+        for index, build in linked.items():
             graph, parts = CallGraph(build, builder.objective), []
-            if earlier:  # what the policy changed since the last pass is a flip too
-                before = CallGraph(earlier[position], builder.objective)
+            if build.project.name in earlier:  # what the policy has changed since is a flip too
+                before = CallGraph(earlier[build.project.name], builder.objective)
                 parts.append(measured(before, graph, flips_between(before, graph), random))
             for _ in range(_FLIP_BUILDS):
                 scores = [graph.sites["score"]]
@@ -111,7 +112,7 @@ class _Collector:
                 rows.facts["project"], rows.facts["round"] = index, number
             found += parts
         stored = Checkpoint()
-        stored.put_builds("builds", builds)
+        stored.put_builds("builds", list(linked.values()))
         stored.save(self.builds_file(number))
         return Rows.join(found)
 

@@ -13,11 +13,11 @@ from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Credit, credits
 from compiler_opt.attribution.flips import Flip
 from compiler_opt.features.quantiles import split_columns
-from compiler_opt.features.spec import OPTIONAL_FEATURES, Feature, feature_set
+from compiler_opt.features.spec import LINK_FEATURES, OPTIONAL_FEATURES, Feature, feature_set
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.policy.scaling import Floats
 
-LOGGED = feature_set("extended") + OPTIONAL_FEATURES
+LOGGED = tuple(dict.fromkeys(feature_set("extended") + OPTIONAL_FEATURES + LINK_FEATURES))
 _NAMES = [feature.name for feature in LOGGED]
 _MOST_ROWS = 3  # for one measurement; copies of a decision teach little more
 _ANCHORS = 3000  # for one build
@@ -61,6 +61,9 @@ class Rows:
         return np.concatenate([columns[feature.name] for feature in features], axis=1)
 
 
+NO_ROWS = Rows(np.zeros((0, sum(f.width for f in LOGGED)), np.float32), np.zeros(0, FACTS))
+
+
 def all_values(graph: CallGraph) -> Floats:
     return graph.values(_NAMES)
 
@@ -68,6 +71,8 @@ def all_values(graph: CallGraph) -> Floats:
 def anchors(graph: CallGraph, random: np.random.Generator) -> Rows:
     """A sample of the build's decisions, drawn in proportion to their estimated bytes."""
     estimates = graph.estimated_bytes.astype(np.float64)
+    if not estimates.sum():
+        return NO_ROWS
     rows = random.choice(len(estimates), _ANCHORS, p=estimates / estimates.sum())
     facts = np.zeros(_ANCHORS, FACTS)
     facts["bytes"], facts["heuristic"] = estimates.sum() / _ANCHORS, graph.sites["heuristic"][rows]

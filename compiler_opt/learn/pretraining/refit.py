@@ -12,15 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt.features.spec import LLVM_FEATURES, NAME_FEATURES, PLUGIN_FEATURES, Source
+from compiler_opt.features.spec import (
+    LINK_FEATURES,
+    LLVM_FEATURES,
+    NAME_FEATURES,
+    PLUGIN_FEATURES,
+    Source,
+)
 from compiler_opt.learn.fitting.groups import Groups
 from compiler_opt.learn.pretraining.measurements import Rows
 from compiler_opt.learn.pretraining.weighting import Weighting, weights
 from compiler_opt.learn.pretraining.workspace import Workspace
+from compiler_opt.learn.run.phases import with_phases
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy import network
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.quiet_tf import keras, tf
+from compiler_opt.rollout.linking import link_cost
 
 # The size of a module says more about which project it is in than about what to inline.
 _OF_THE_MODULE = ("node_count", "edge_count")
@@ -42,7 +50,11 @@ _COHERENCE = 1.5  # weight of deciding alike about all calls to a callee that co
 
 
 def untrained(workspace: Workspace, kind: str, seed: int) -> Policy:
-    policy = new_policy(FEATURES[kind], workspace.vocabulary(), seed)
+    features = FEATURES[kind]
+    if kind == "extended" and any(map(link_cost, workspace.training)):
+        features += LINK_FEATURES
+    policy = new_policy(features, workspace.vocabulary(), seed)
+    policy = with_phases(policy, workspace.training, link_round=True)
     if kind == "llvm":
         return policy
     return dataclasses.replace(policy, growth_limit=TrainingSettings().ir_growth_limit)

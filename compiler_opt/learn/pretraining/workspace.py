@@ -104,7 +104,7 @@ class Workspace:
         """A module that fails under `advisor` keeps the heuristic's object, and saves nothing."""
         stored = (Checkpoint.load(self._baseline(project)) for project in projects)
         baseline = [b for s in stored for b in s.get_builds("builds", projects, builder)]
-        everything = (Changes(dict.fromkeys(range(len(b.compiled)), advisor)) for b in baseline)
+        everything = (Changes.everything(build, advisor) for build in baseline)
         builds = list(builder.rebuild(baseline, everything))
         return builds, selection.compare(builder, baseline, builds)
 
