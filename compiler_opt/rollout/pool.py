@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterable, Iterator
 
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.rollout.failures import compile_or_blame
 from compiler_opt.rollout.jobs import Job, Pool
-from compiler_opt.toolchain.compile import Compiled, CompileError, PluginAdvisor, compile_module
+from compiler_opt.toolchain.compile import Compiled, CompileError, PluginAdvisor
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.threads import Threads
@@ -29,10 +30,7 @@ class LocalPool:
         return job
 
     def _compile(self, job: Job) -> Compiled | CompileError:
-        try:
-            return compile_module(self.llvm, job.module, job.advisor, self.workers.limits)
-        except CompileError as error:
-            return error
+        return compile_or_blame(self.llvm, job.module, job.advisor, self.workers.limits)
 
 
 @contextlib.contextmanager

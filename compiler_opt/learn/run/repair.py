@@ -18,7 +18,7 @@ from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy, save_policy
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.rollout.snapshot import save_snapshot
@@ -33,8 +33,10 @@ def restore(
     if not (folder / "baseline.npz").exists():
         save_snapshot(folder / "baseline.npz", baseline, None)
     if result.beats_heuristic and not (folder / "best.npz").exists():
+        advisor = advisor_for(builder.llvm, policy)
+        everything = (Changes.everything(build, advisor) for build in baseline)
         with builder.budget.uncounted():
-            builds = builder.build([b.project for b in baseline], advisor_for(builder.llvm, policy))
+            builds = list(builder.rebuild(baseline, everything))
         save_snapshot(folder / "best.npz", builds, policy)
     save_result(result, folder)
     return result
@@ -63,7 +65,7 @@ def retry_set_aside(builder: Builder, projects: Sequence[Project], heuristic: Ad
 
     True if there are any. The caller must then measure its policy again.
     """
-    modules = [m for project in projects for m in project.modules if builder.is_banned(m)]
+    modules = {m: None for project in projects for m in project.modules if builder.is_banned(m)}
     if not modules:
         return False
     progress.say(f"trying again the {len(modules)} module(s) that were set aside")
