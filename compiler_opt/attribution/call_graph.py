@@ -15,12 +15,12 @@ from compiler_opt.rollout.objective import Objective
 from compiler_opt.rollout.size_map import function_ids
 
 _LAST_CALL_BONUS = 15000  # what LLVM takes off the cost of the last call to a static function
-_CALL_BYTES = 10
-_BYTES_PER_COST = 0.4
+_CALL_BYTES = 10  # about what a call and its arguments take
+_BYTES_PER_COST = 0.4  # turns LLVM's inline cost into a guess of bytes
 
 
 class CallGraph:
-    """Functions go by `function_ids`. Decisions are numbered through all modules, as rows."""
+    """A function is known by its id (`function_ids`), and a decision by its row among all logs."""
 
     def __init__(self, build: Build, objective: Objective) -> None:
         self.build = build
@@ -138,5 +138,5 @@ class CallGraph:
         return set((np.searchsorted(self.starts, list(rows), side="right") - 1).tolist())
 
     def values(self, names: list[str]) -> NDArray[np.float32]:
-        """These features, for every row."""
+        """The values of the named features, with a row for each decision."""
         return np.concatenate([log.select(names) for log in self.logs])

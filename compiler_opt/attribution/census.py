@@ -30,7 +30,7 @@ _COLUMNS = {
 
 
 def take_census(graphs: Sequence[CallGraph]) -> Census:
-    """From whole builds under the heuristic, one for each program."""
+    """The census of these programs, each given as a whole build under the heuristic."""
     sources: dict[str, int] = {}
     for index, graph in enumerate(graphs):
         for log in graph.logs:
@@ -79,7 +79,7 @@ def _outside_users(build: Build) -> collections.Counter[int]:
 
 
 def count_definitions(llvm: Llvm, project: Project) -> dict[int, int]:
-    """By name key: the modules that define a function, if several do. It compiles nothing."""
+    """For each function that several modules define, by name key: how many. Compiles nothing."""
     counts: collections.Counter[int] = collections.Counter()
     command = [str(llvm.tool("llvm-nm")), "--defined-only", "--extern-only", "--just-symbol-name"]
     for start in range(0, len(project.modules), _FILES_PER_COMMAND):

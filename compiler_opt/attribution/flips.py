@@ -32,7 +32,7 @@ class Flip:
 
 
 def parts_of(graph: CallGraph, callees: Sequence[int]) -> list[Part]:
-    """Every call to `callees`, in parts that each reverse what the build did."""
+    """Groups the calls to `callees` into parts, each set to reverse the build's decision."""
     groups: list[tuple[set[int], set[int]]] = []
     group_of: dict[int, int] = {}
     for caller in sorted({c for callee in callees for c in graph.rows.get(callee, ())}):
@@ -104,7 +104,7 @@ def candidates(
 def choose_flips(
     graph: CallGraph, order: Iterable[tuple[int, ...]], most_parts: int, random: np.random.Generator
 ) -> list[Flip]:
-    """As many flips as touch no function twice, taken from `order`.
+    """Takes flips from `order`, skipping any that touches a function that an earlier one does.
 
     Calls to a popular callee are sampled: `most_parts` of them stand for the rest.
     """
@@ -127,7 +127,7 @@ def choose_flips(
 
 
 def flips_between(before: CallGraph, after: CallGraph) -> list[Flip]:
-    """The flips that a change of policy made by itself."""
+    """The decisions that differ between two builds, as flips that turn `before` into `after`."""
     changed = collections.defaultdict(set)
     was, now = before.sites["inline"].tolist(), after.sites["inline"].tolist()
     for callee, edges in before.rows.items():

@@ -18,8 +18,8 @@ _FEWEST_BUILDS = 8
 _MOST_WHOLE_MODULES = 1000  # every decision of a build is held in memory
 _FEWEST_LINKED_BUILDS = 4  # the heuristic, the starting policy, flips, and the improved policy
 _SMALL_CORPUS = 16  # modules; sampling fewer would not pay
-_BATCHES_PER_RUN = 16
-_LARGEST_BATCH = 200
+_BATCHES_PER_RUN = 16  # batches that the budget should pay for, to leave enough iterations
+_LARGEST_BATCH = 200  # modules, which bounds the memory and the time of an iteration
 FEWEST_COMPILES = 4
 
 
