@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
+from compiler_opt.corpus import combined
 from compiler_opt.corpus.builds.folder import is_build_folder
 from compiler_opt.corpus.commands import Commands
 from compiler_opt.corpus.description import (
@@ -61,14 +62,19 @@ def load_projects(corpora: Sequence[files.StrPath], llvm: Llvm) -> list[Project]
         for project in _load(folder, llvm):
             name = unused_name(project.name, projects)
             prefix = f"{name}:" if any(m.name in earlier for m in project.modules) else ""
-            names = {module.name: prefix + module.name for module in project.modules}
-            projects[name] = Project(
-                name,
-                tuple(dataclasses.replace(m, name=names[m.name]) for m in project.modules),
-                tuple(link.with_modules_renamed(names) for link in project.links),
-            )
+            projects[name] = _renamed(project, name, prefix)
         earlier = {module.name for project in projects.values() for module in project.modules}
     return list(projects.values())
+
+
+def _renamed(project: Project, name: str, prefix: str) -> Project:
+    """The project under `name`, with `prefix` in front of each module's name."""
+    names = {module.name: prefix + module.name for module in project.modules}
+    return Project(
+        name,
+        tuple(dataclasses.replace(m, name=names[m.name]) for m in project.modules),
+        tuple(link.with_modules_renamed(names) for link in project.links),
+    )
 
 
 def _folder(path: Path) -> Path:
@@ -105,9 +111,15 @@ def _bare_files(folder: Path) -> Iterator[str]:
                 yield os.path.relpath(os.path.join(parent, name), folder)
 
 
-def _load(folder: Path, llvm: Llvm) -> Iterator[Project]:
-    if (folder / DESCRIPTION).exists():
-        description, suffixes = read_description(folder), {}
+def _load(folder: Path, llvm: Llvm, description: Description | None = None) -> Iterator[Project]:
+    suffixes: dict[str, str] = {}
+    if description or (folder / DESCRIPTION).exists():
+        description = description or read_description(folder)
+        if parts := combined.parts_of(folder, description):
+            for part, own in parts.items():
+                for loaded in _load(member(folder, part, ""), llvm, own):
+                    yield _renamed(loaded, loaded.name, f"{part}/")
+            return
     else:
         suffixes = dict(os.path.splitext(name) for name in _bare_files(folder))
         description = Description({folder.name: list(suffixes)}, override=())
