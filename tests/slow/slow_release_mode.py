@@ -14,10 +14,12 @@ from support import FLAGS, SOURCES
 
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.export.check import CheckError, check
+from compiler_opt.export.deployment import native
 from compiler_opt.export.deployment.aot import compile_aot
 from compiler_opt.export.export import export
 from compiler_opt.export.plugin import plugin
 from compiler_opt.features.spec import LLVM_FEATURES
+from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.advisors import channel_advisor
 from compiler_opt.toolchain.compile import compile_module
@@ -61,7 +63,9 @@ def test_llvms_build_takes_the_printed_flags(cli, tmp_path):
     commands = configure(build, flags)
     assert commands.count("aot_compile_cpu") == 1 and "RegAllocEvictModel" not in commands
 
-    run("ninja", "-C", build, "lib/Analysis/InlinerSizeModel.o", "tf_xla_runtime")
+    # The rest of XLA's runtime is kernels that the model never calls, which take many minutes.
+    runtime = [f"{source}^" for source in native.runtime_sources()]
+    run("ninja", "-C", build, "-j1", "lib/Analysis/InlinerSizeModel.o", *runtime)
     header = (build / "lib/Analysis/InlinerSizeModel.h").read_text()
     assert all(f'"feed_{feature.name}"' in header for feature in LLVM_FEATURES)
 
@@ -89,7 +93,9 @@ def test_llvms_build_takes_the_prebuilt_model(exported, tmp_path):
 
 def test_a_release_mode_clang_gives_the_plugins_objects(exported, tmp_path):
     clang = build_clang(tmp_path / "llvm", exported.aot_object.parent)
-    plugin("pretrained-llvm", tmp_path / "policy.so", workers=Workers(clang=stock().clang))
+    # Release mode has no rule on the stack.
+    policy = replace(load_policy("pretrained-llvm"), max_frame_growth=NO_FRAME_BOUND)
+    plugin(policy, tmp_path / "policy.so", workers=Workers(clang=stock().clang))
     released, plain = objects(clang, tmp_path, *RELEASE), objects(stock().clang, tmp_path)
     assert released == objects(stock().clang, tmp_path, f"-fpass-plugin={tmp_path / 'policy.so'}")
     assert released != plain

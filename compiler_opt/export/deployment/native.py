@@ -39,6 +39,11 @@ def tensorflow_folder() -> Path:
     return Path(str(importlib.metadata.distribution("tensorflow").locate_file("tensorflow")))
 
 
+def runtime_sources() -> list[Path]:
+    """The part of XLA's runtime that every AOT object needs."""
+    return [tensorflow_folder() / "xla_aot_runtime_src" / name for name in _RUNTIME]
+
+
 def preparations(llvm: Llvm) -> list[Callable[[], Path]]:
     """Steps that fill the cache. They can run at once, and before there is a model."""
     release = [functools.partial(_release_object, llvm)] if llvm.has_headers else []
@@ -125,7 +130,7 @@ def _release_object(llvm: Llvm) -> Path:
 
 
 def _runtime_object(llvm: Llvm) -> Path:
-    *rest, last = (tensorflow_folder() / "xla_aot_runtime_src" / name for name in _RUNTIME)
+    *rest, last = runtime_sources()
     includes: list[files.StrPath] = [part for path in rest for part in ("-include", path)]
     return _object(llvm, last, [*_with_xla_headers(llvm), *includes])
 
