@@ -1,39 +1,13 @@
 import numpy as np
 import pytest
+from rounds import ONE_CALL_EACH, round_of
 from support import constant_policy, make_corpus
 
 from compiler_opt.attribution.module_cost import ModuleCost
-from compiler_opt.corpus.format import load_projects
 from compiler_opt.hyperparameters import configured
 from compiler_opt.learn.learners.ppo import PpoLearner, advantages, soften
-from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.policy.storage import load_policy, save_policy
-from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.budget import Budget
-from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.objective import LINKED, OBJECT, OBJECTIVES
-from compiler_opt.rollout.pool import open_pool
-from compiler_opt.toolchain.workers import Workers
-
-# Inlining a static function's only call deletes it, which a policy that never inlines misses.
-ONE_CALL_EACH = "".join(
-    f"static int f{n}(int x) {{ return x * {n + 3}; }} int g{n}(int x) {{ return f{n}(x) + 1; }}\n"
-    for n in range(6)
-)
-
-
-@pytest.fixture
-def builder():
-    with open_pool(Workers()) as pool:
-        yield Builder(pool, 5)
-
-
-def round_of(builder, corpus, policy, allowance, seed=0):
-    advisor = advisor_for(builder.llvm, policy)
-    builder.budget = Budget()
-    builds = builder.build(load_projects([corpus], builder.llvm), advisor)
-    builder.budget.total = builder.budget.spent + allowance
-    return Round(policy, builds, advisor, builder, np.random.default_rng(seed), {})
 
 
 def test_it_learns_to_inline_what_saves_bytes(builder, llvm, random_policy, tmp_path):

@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.config
+import numpy as np
 import pytest
 from dask_cluster import Cluster, is_running, wait_for
 
@@ -151,6 +152,19 @@ def test_evaluate_and_trace_equal_local_ones(cluster, cli, corpus, policy, tmp_p
         cli("trace", corpus, "--out", tmp_path / "far", "--scheduler", cluster.address).status == 0
     )
     assert (tmp_path / "far").read_bytes() == (tmp_path / "near").read_bytes()
+
+
+def test_evolution_strategies_make_the_same_policy(cluster, cli, corpus, policy, tmp_path):
+    def trained(out, *flags):
+        options = ("--algorithm", "es", "--from", policy, "--compiles", 28, "--out", out)
+        assert cli("train", corpus, *options, *flags, "--json").json["algorithm"] == "es"
+        with np.load(out / "state/checkpoint.npz") as state:
+            return state["policy/kernel/0"].tobytes()
+
+    before = sum(len(worker.compiles) for worker in cluster.workers)
+    far = trained(tmp_path / "far", "--scheduler", cluster.address)
+    assert sum(len(worker.compiles) for worker in cluster.workers) > before + 15
+    assert far == trained(tmp_path / "near") != load_policy(policy).layers[0].kernel.tobytes()
 
 
 def test_train_makes_the_same_policy(cluster, cli, corpus, tmp_path):

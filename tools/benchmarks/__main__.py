@@ -10,6 +10,7 @@ from benchmarks.bench import Bench
 
 PARTS = {
     "learning": "bytes saved against compiles, for each learner; writes curve.svg",
+    "learners": "each learner on fastText alone, with 300 compiles",
     "speed": "training time, peak memory and the plugin's cost; wants an idle machine",
     "launcher": "the launcher against the plugin: build time, equal objects, bytes",
     "runtime": "output and run time of Lua and fastText built with a trained policy",

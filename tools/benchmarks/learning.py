@@ -1,4 +1,4 @@
-"""Bytes saved against compiles, for the heuristic, a raised threshold, PPO and the learner."""
+"""Bytes saved against compiles, for the heuristic, a raised threshold, and each learner."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ def measure(bench: Bench) -> str:
         ("train", "extended", "counterfactual", SEEDS),
         ("train", "llvm", "counterfactual", SEEDS),
         ("train", "llvm", "ppo", SEEDS[:1]),
+        ("train", "llvm", "es", SEEDS[:1]),
         ("test", "extended", "counterfactual", SEEDS),
     ):
         runs = [bench.learn(split, features, seed, algorithm) for seed in seeds]

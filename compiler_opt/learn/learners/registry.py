@@ -26,4 +26,5 @@ ALGORITHMS = {
         "counterfactual:CounterfactualLearner", needs_plugin=True, starts_from_shipped=True
     ),
     "ppo": Algorithm("ppo:PpoLearner"),
+    "es": Algorithm("evolution:EvolutionLearner"),
 }
