@@ -6,9 +6,11 @@ import argparse
 import importlib
 from pathlib import Path
 
+from benchmarks import shipped
 from benchmarks.bench import Bench
 
 PARTS = {
+    "shipped": "`run` on programs, a shared library and firmware, with and without LTO",
     "learning": "bytes saved against compiles, for each learner; writes curve.svg",
     "learners": "each learner on fastText alone, with 300 compiles",
     "speed": "training time, peak memory and the plugin's cost; wants an idle machine",
@@ -35,10 +37,11 @@ def main() -> None:
         default=Path("out/benchmark"),
         help="holds corpora and runs, which are resumed; delete it to measure anew",
     )
+    shipped.add_arguments(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"no part is called {', '.join(unknown)}; use {', '.join(PARTS)}")
-    bench = Bench(arguments.out.absolute())
+    bench = Bench(arguments.out.absolute(), arguments)
     for part in arguments.parts or ["learning", "speed"]:
         text = importlib.import_module(f"benchmarks.{part}").measure(bench)
         (bench.out / f"{part}.md").write_text(text)
