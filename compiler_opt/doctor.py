@@ -25,7 +25,7 @@ from compiler_opt.rollout.advisors import channel_advisor
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.compile import PLAIN, compile_module
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.link import link
+from compiler_opt.toolchain.link import partial_link, run_link
 from compiler_opt.toolchain.llvm import Llvm, find_llvm, install_command
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.workers import Workers
@@ -128,7 +128,8 @@ class _Tools:
         return f"{self._llvm.version} ({self._llvm.clang})"
 
     def lld(self) -> str:
-        link(self._llvm, [self.scratch / "probe.o"], "all", "a small object")
+        objects = {"probe": (self.scratch / "probe.o").read_bytes()}
+        run_link(self._llvm, partial_link("a small object", ["probe"], "all"), objects, {})
         return str(self._llvm.tool("ld.lld"))
 
     def channel(self) -> str:

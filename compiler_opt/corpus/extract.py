@@ -105,6 +105,7 @@ def extract(
     select = functools.partial(
         plan,
         build.path,
+        folder=build.folder if build.kind else None,
         include=include,
         exclude=exclude,
         projects=projects,
@@ -173,11 +174,12 @@ def _with_links(
             "Units that are left out are linked as the build compiles them with no policy. "
             "If you give them the policy too, the rebuilt sizes will differ from those reported."
         )
+    taken = {artefact.path for artefact in replayed}
     return dataclasses.replace(
         result,
         notes=(*notes, *selection.notes(), *result.notes),
         artefacts=replayed,
-        left_out=selection.left_out,
+        left_out={name: why for name, why in selection.left_out.items() if name not in taken},
     )
 
 

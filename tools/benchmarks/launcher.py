@@ -9,7 +9,8 @@ from pathlib import Path
 from benchmarks.bench import Bench, table
 from benchmarks.sources import compile_variants
 from compiler_opt.corpus.catalogue import PublicProject, public_projects
-from compiler_opt.toolchain.link import link
+from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.link import partial_link, run_link
 from compiler_opt.toolchain.llvm import find_llvm
 
 _POLICY = "pretrained-llvm"
@@ -53,5 +54,7 @@ def _project(bench: Bench, project: PublicProject) -> dict[str, float]:
         row: dict[str, float] = {"equal": sum(equal), "objects": len(equal)}
         for name, objects in built.items():
             row[f"{name} seconds"] = objects.cpu_seconds
-            row[f"{name} bytes"] = link(find_llvm(), objects.paths, "all", name).text_bytes()
+            inputs = {path.name: path.read_bytes() for path in objects.paths}
+            linked = run_link(find_llvm(), partial_link(name, list(inputs), "all"), inputs, {})
+            row[f"{name} bytes"] = Elf(linked.binary).text_bytes()
     return row

@@ -45,10 +45,11 @@ def plan(
     opt_level: str | None = None,
     flags: Sequence[str] = (),
     compiles: Iterable[Unit] | None = None,
+    folder: Path | None = None,
 ) -> Plan:
     """Runs no compiler. See `extract` for most arguments.
 
-    `compiles` take the place of the database's entries.
+    `compiles` take the place of the database's entries, and `folder` that of its folder.
     """
     if opt_level not in (None, *SIZE_LEVELS):
         raise CompilerOptError(f"{opt_level!r} is not a level for size", "use --opt-level Oz")
@@ -61,8 +62,9 @@ def plan(
     candidates, headers = _distinct(
         _read(database) if compiles is None else ((unit, None) for unit in compiles), skipped
     )
-    root = common_folder([str(database), *(unit.source_path for unit, _ in candidates)])
-    default = _default_project(database, root, groups)
+    placed = folder / database.name if folder else database
+    root = common_folder([str(placed), *(unit.source_path for unit, _ in candidates)])
+    default = _default_project(placed, root, groups)
     units, failed = [], []
     levels: collections.Counter[str] = collections.Counter()
     unmatched = {*wanted, *groups.values()}

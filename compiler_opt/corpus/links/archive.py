@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 
 REGULAR, THIN = b"!<arch>\n", b"!<thin>\n"
@@ -29,5 +30,5 @@ def members(data: bytes) -> Iterator[tuple[str, bytes]]:
             long_names = contents
         elif not table:
             if name.startswith(b"/"):
-                name = long_names[int(name[1:].split(b":")[0]) :].split(b"\n", 1)[0]
+                name = long_names[int(re.split(rb"\D", name[1:])[0]) :].split(b"\n", 1)[0]
             yield os.fsdecode(name.removesuffix(b"/")), contents

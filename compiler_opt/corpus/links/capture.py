@@ -10,6 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.description import CAPTURED
 from compiler_opt.corpus.emit import Emitted, UnitError, own_object
@@ -19,6 +21,7 @@ from compiler_opt.corpus.store import digest
 from compiler_opt.corpus.writer import Writer
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.link.recipe import (
+    Archive,
     Captured,
     Link,
     ModuleObject,
@@ -27,6 +30,7 @@ from compiler_opt.toolchain.link.recipe import (
     mapped,
     parts_of,
 )
+from compiler_opt.toolchain.link.replay import packed
 from compiler_opt.toolchain.threads import run_each
 
 
@@ -74,7 +78,7 @@ class Capture:
             modules = self.writer.add_before_link(name, twins, self.emitted)
             self.modules |= {path: modules[self.units[path]] for path in objects}
             for output in group:
-                self.links[output] = self._link(output, output in shipped)
+                self.links[output] = self._packed(self._link(output, output in shipped))
             by_project[name] = [self.links[output] for output in group]
         self.writer.describe(by_project)
 
@@ -116,6 +120,16 @@ class Capture:
             inputs=inputs,
             store=self._store,
         )
+
+    def _packed(self, link: Link) -> Link:
+        """With each archive that no policy can change made once, here."""
+        inputs = dict(link.inputs)
+        for path, given in link.inputs:
+            fixed = all(isinstance(part, Captured) for part in parts_of([(path, given)]))
+            if isinstance(given, Archive) and fixed and not given.thin:
+                name = self.finder.keep(packed(self.finder.llvm, link, given))
+                inputs[path] = self._part(Captured(name))
+        return msgspec.structs.replace(link, inputs=tuple(inputs.items()))
 
     def _is_bitcode(self, draft: Draft, unit: Unit) -> bool:
         emitted = self.emitted[unit]

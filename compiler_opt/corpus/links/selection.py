@@ -99,7 +99,7 @@ class Selection:
                 causes.setdefault(output, f"it needs {lost[0]}")
         self.shipped = [output for output in self.shipped if output not in causes]
         reasons = {self.names[output]: cause for output, cause in causes.items()}
-        self.left_out = reasons | self.left_out
+        self.left_out = reasons | self.left_out | reasons  # these first
         if not self.shipped:
             lines = [f"{name}: {why}" for name, why in list(self.left_out.items())[:_SHOWN]]
             fix = "mend the link, or give --no-links" if causes else "choose one with --artefact"

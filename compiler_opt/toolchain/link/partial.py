@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
-from compiler_opt.toolchain import process
-from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.link.recipe import Link, ModuleObject
-from compiler_opt.toolchain.llvm import Llvm
 
 Icf = Literal["none", "safe", "all"]
 
@@ -37,16 +32,3 @@ def partial_link(name: str, module_names: Sequence[str], icf: Icf) -> Link:
         arguments=(*_FLAGS, f"--icf={icf}", *(path for path, _ in inputs)),
         inputs=inputs,
     )
-
-
-def link(llvm: Llvm, objects: Sequence[Path], icf: Icf, what: str) -> Elf:
-    """The binary that lld makes of `objects`, which are those of `what`."""
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        listing, out = Path(scratch, "objects"), Path(scratch, "linked")
-        quoted = (bytes(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"') for path in objects)
-        listing.write_bytes(b"".join(b'"' + path + b'"\n' for path in quoted))
-        command = [str(llvm.tool("ld.lld")), *_FLAGS, f"--icf={icf}", f"@{listing}", f"-o{out}"]
-        process.output_of(
-            command, f"link {what}", "put modules for different targets in different projects"
-        )
-        return Elf(out.read_bytes())

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.link import regions
@@ -71,6 +73,13 @@ def run_link(
         made = sorted(scratch.glob("lto.o*"), key=lambda path: int(path.suffix[2:] or 0))
         native = tuple(filter(None, map(Path.read_bytes, made)))
         return Linked((tree.folder / link.output).read_bytes(), native, overflow)
+
+
+def packed(llvm: Llvm, link: Link, archive: Archive) -> bytes:
+    """An archive of captured files only, as `link` would make it each time."""
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+        alone = msgspec.structs.replace(link, inputs=(("archive", archive),))
+        return (_Tree(llvm, alone, {}, {}, Path(scratch)).folder / "archive").read_bytes()
 
 
 class _Tree:
