@@ -23,7 +23,7 @@ def enable(verbosity: int = 0) -> None:
     logging.get_absl_logger().addHandler(logging.get_absl_handler())
     logging.get_absl_logger().propagate = False
     flags.FLAGS.mark_as_parsed()
-    flags.FLAGS.logtostderr = True
+    flags.FLAGS["logtostderr"].value = True
     logging.set_verbosity(verbosity if verbosity > 0 else logging.ERROR)
 
 

@@ -15,6 +15,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
@@ -67,7 +68,7 @@ def _download(archive: Archive, settings: Mapping[str, str], out: Path, fix: str
     shown = re.sub("//.*@", "//", index)
     page_url = f"{index}/{archive.package}/" + "index.html" * index.startswith("file:")
 
-    def attempt(client: fetchers.PyPIClient) -> None:
+    def attempt(client: Any) -> None:
         page = collector.fetch_page(client, Link(page_url))
         is_json = "json" in page.content_type
         parse = collector.parse_json_response if is_json else collector.parse_html_page

@@ -91,6 +91,14 @@ def test_a_folder_without_a_manifest_is_known_file_by_file(tmp_path, fixture, ki
     assert held(out) == mine | {"new": "ours"}
 
 
+def test_a_stored_manifest_tells_an_edited_file(tmp_path):
+    out = shutil.copytree(FIXTURES / "manifest-v1", tmp_path / "out")
+    rule.require_replaceable((out, kinds.VOCABULARY))
+    fill(out, {"heat.buckets": "1\n3\n"})
+    with pytest.raises(CompilerOptError, match="buckets has changed since compiler-opt wrote it"):
+        rule.require_replaceable((out, kinds.VOCABULARY))
+
+
 @pytest.mark.parametrize("name", ["result.json", "best.npz", "report.html", "export/export.json"])
 def test_a_run_is_refused_for_a_file_in_a_products_place(tmp_path, name):
     run = shutil.copytree(FIXTURES / "run-v1" / "trained", tmp_path / "run")
