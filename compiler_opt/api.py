@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from compiler_opt.attribution.explain import explain as explain
     from compiler_opt.corpus.builds.recording import record as record
+    from compiler_opt.corpus.catalogue import public_projects as public_projects
+    from compiler_opt.export.check import CheckError as CheckError
     from compiler_opt.corpus.extract import extract as extract
     from compiler_opt.corpus.fetch import fetch as fetch
     from compiler_opt.doctor import doctor as doctor
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from compiler_opt.toolchain.workers import Workers as Workers
 
 _HOMES = {
+    "CheckError": "export.check",
     "CompilerOptError": "errors",
     "Workers": "toolchain.workers",
     "check": "export.check",
@@ -49,6 +52,7 @@ _HOMES = {
     "launcher": "export.launcher",
     "plugin": "export.plugin",
     "record": "corpus.builds.recording",
+    "public_projects": "corpus.catalogue",
     "report": "report.html",
     "run": "pipeline",
     "shrink": "learn.shrink",
