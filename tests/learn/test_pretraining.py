@@ -5,8 +5,10 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
+from builds import c_source, database, write
 from support import constant_policy, make_corpus, sample_sources
 
+from compiler_opt.corpus.extract import extract
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.pretraining import refit
 from compiler_opt.learn.pretraining.collector import collect
@@ -122,3 +124,20 @@ def test_a_partner_is_any_row_of_the_same_callee_project_and_round():
     found = refit.partners(facts, rows, random)
     assert (facts[found] == facts[rows]).all()
     assert set(found.ravel()) == set(range(200))
+
+
+def test_it_learns_in_the_phases_of_an_lto_link(llvm, tmp_path):
+    main = "int a(int);\n" + c_source("b") + "int main(int n, char **v) { return a(n) + b(n); }"
+    build = write(tmp_path / "build", {"a.c": c_source("a"), "main.c": main})
+    clang = f"{llvm.clang} -Oz -flto=thin"
+    commands = database(build, [(f"{n}.c", f"{clang} -c {n}.c -o {n}.o") for n in ("a", "main")])
+    extract(commands, tmp_path / "corpus", links=[f"{clang} -fuse-ld=lld a.o main.o -o program"])
+    workspace = Workspace(tmp_path / "work", [tmp_path / "corpus"], [tmp_path / "corpus"], SCHEDULE)
+    workspace.trace_heuristic(workspace.training[0])
+    collect(workspace, "extended", rounds=1)
+    stored = Checkpoint.load(workspace.round_file("extended", 0))
+    policy = stored.get_policy("policy")
+    assert policy.mode("thin-link") == policy.mode("thin-pre-link") == "network"
+    assert "phase_is_link" in policy.used_names
+    assert len(Rows.read(stored, "measured").facts)
+    assert workspace.evaluate(policy).artefacts
