@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from compiler_opt.attribution.explain import explain as explain
     from compiler_opt.corpus.builds.recording import record as record
     from compiler_opt.corpus.catalogue import public_projects as public_projects
-    from compiler_opt.export.check import CheckError as CheckError
     from compiler_opt.corpus.extract import extract as extract
     from compiler_opt.corpus.fetch import fetch as fetch
     from compiler_opt.doctor import doctor as doctor
     from compiler_opt.errors import CompilerOptError as CompilerOptError
+    from compiler_opt.export.check import CheckError as CheckError
     from compiler_opt.export.check import check as check
     from compiler_opt.export.export import export as export
     from compiler_opt.export.inspect import inspect as inspect

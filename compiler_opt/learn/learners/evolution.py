@@ -17,17 +17,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler_opt.learn.fitting.cloning import clone
 from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.learners.protocol import Round
-from compiler_opt.learn.run.selection import changes_under
 from compiler_opt.learn.settings import EvolutionSettings
-from compiler_opt.learn.warmstart import clone
 from compiler_opt.policy.network import dense_stack, load_weights, with_weights
 from compiler_opt.policy.policy import Layer, Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.quiet_tf import tf
 from compiler_opt.rollout.build import Build, decisions_of
 from compiler_opt.rollout.builder import Changes
+from compiler_opt.rollout.reuse import changes_under
 
 _SIGMAS = np.geomspace(1e-4, 1, 64).tolist()  # the noise's standard deviation is one of these
 _PROBED_DECISIONS, _PROBES = 4096, 4
