@@ -189,6 +189,8 @@ class _Search:
             # GNU ld loads these too, and exports from a program what they use of it.
             self._inputs |= {f"{_INDIRECT}/{name}": part for name, part in libraries.items()}
             arguments.append(f"-rpath-link={_INDIRECT}")
+        if not self._linker.is_lld:
+            arguments.append("-L.")  # gold seeks a script's relative paths only in such folders
         return Draft(
             self._command, self._linker, self._options, tuple(arguments), self._inputs, libraries
         )

@@ -40,4 +40,4 @@ def with_paths_mirrored(script: str, sysroot: str, lies_in_sysroot: bool) -> str
         path = (sysroot if match[1] or lies_in_sysroot else "") + f"/{match[2]}"
         return mirrored(path) if os.path.isdir(path) else match[0]  # else a division, or /DISCARD/
 
-    return _ABSOLUTE.sub(mirror, without_comments(script))
+    return _ABSOLUTE.sub(mirror, script)

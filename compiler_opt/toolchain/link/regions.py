@@ -11,7 +11,8 @@ import re
 FLAGS = ("--print-memory-usage", "--no-check-sections", "--noinhibit-exec", "--no-fatal-warnings")
 
 _ROOM = 1 << 28  # bytes added to each region
-_COMMENT = re.compile(r'("[^"\n]*")|/\*.*?\*/', re.DOTALL)
+# In `drivers/*.o`, no comment begins.
+_COMMENT = re.compile(r'("[^"\n]*")|(?<![\w*.-])/\*.*?\*/', re.DOTALL)
 _ORIGIN = r"\b(?:ORIGIN|org|o)\s*="
 # A region's length ends where the next region, an INCLUDE or the end of the block begins.
 _REGION = re.compile(
