@@ -73,7 +73,9 @@ def function_changes(
     """The `most` functions that shrank most, and those that grew most."""
     shared = {(m.project, m.name) for m in baseline.modules}
     shared &= {(m.project, m.name) for m in best.modules}
-    before, after = _Side(baseline, shared, objective), _Side(best, shared, objective)
+    # A phase of LTO that a policy leaves to the heuristic records no decisions.
+    logged = {(m.project, m.name) for m in best.modules if m.decisions} & shared
+    before, after = (_Side(side, shared, logged, objective) for side in (baseline, best))
     saved = {
         key: (before.size(key) or 0) - (after.size(key) or 0)
         for key in before.functions | after.functions
@@ -106,10 +108,14 @@ class _Side:
     """One build's functions, sized as the objective counts them."""
 
     def __init__(
-        self, snapshot: Snapshot, shared: set[tuple[str, str]], objective: ObjectiveName
+        self,
+        snapshot: Snapshot,
+        shared: set[tuple[str, str]],
+        logged: set[tuple[str, str]],
+        objective: ObjectiveName,
     ) -> None:
         self._snapshot = snapshot
-        self._shared = shared
+        self._logged = logged
         self._name_index = {name: index for index, name in enumerate(snapshot.names)}
         self.functions: dict[_Key, _Function] = {}
         bodies: dict[tuple[int, int], set[str]] = collections.defaultdict(set)
@@ -141,12 +147,15 @@ class _Side:
     def calls(
         self, project: str, module: str | None, role: str, symbols: Sequence[str]
     ) -> NDArray[Any]:
-        """The decisions whose `role` is one of `symbols`, in a module or the whole project."""
+        """The decisions whose `role` is one of `symbols`, in a module or the whole project.
+
+        Those in bitcode modules always count: their functions get a size only in the link.
+        """
         inside = np.array(
             [
                 m.project == project
-                and module in (None, m.name)
-                and (project, m.name) in self._shared
+                and (module in (None, m.name) or not m.bytes)
+                and (project, m.name) in self._logged
                 for m in self._snapshot.modules
             ]
         )

@@ -116,7 +116,8 @@ def test_the_page_tells_the_whole_run(cli, browser, run, builds):
     browser.open(path)
     before, after = builds
     assert browser.texts(".figure strong")[:2] == [
-        f"{100 - 100 * after.size(kind) / before.size(kind):.2f}%" for kind in ("linked", "object")
+        f"{100 - 100 * getattr(after, size) / getattr(before, size):.2f}%"
+        for size in ("linked_bytes", "object_bytes")
     ]
     heights = browser.evaluate(
         "[...document.querySelectorAll('circle.linked, .ring')].map(e => e.cy.baseVal.value)"
@@ -169,6 +170,29 @@ def test_real_links_are_told_by_artefact_stage_and_frame(browser, run):
     assert browser.texts("#estimate, #link-errors, polyline.object, img") == []
     assert "object" not in browser.texts("#projects table")[0]
     assert browser.evaluate("[...document.links].every(a => document.querySelector(a.hash))")
+
+
+def test_decisions_before_an_lto_link_explain_the_functions_that_it_made(original):
+    def through_lto(name, logs=True):
+        """The snapshot, with its functions moved from the modules to a link."""
+        stored = load_snapshot(original / name)
+        bitcode = [
+            dataclasses.replace(m, bytes=0, decisions=m.decisions * logs) for m in stored.modules
+        ]
+        link = snapshot.ModuleSize(MARKUP, "app (LTO)", 900, 0, 0)
+        functions = stored.functions.copy()
+        functions["body"] += 100 * functions["module"]
+        functions["module"] = len(bitcode)
+        calls = stored.calls if logs else stored.calls[:0]
+        return dataclasses.replace(
+            stored, modules=(*bitcode, link), functions=functions, calls=calls
+        )
+
+    _, grew = function_changes(through_lto("baseline.npz"), through_lto("best.npz"), "linked", 1)
+    assert (grew[0].module, grew[0].callees[0].after) == ("app (LTO)", Tally(3, 3))
+    unlogged = through_lto("baseline.npz", logs=False)
+    shrank, _ = function_changes(through_lto("best.npz"), unlogged, "linked", 1)
+    assert shrank[0].callees == ()
 
 
 def test_a_broken_link_is_announced(browser, run):

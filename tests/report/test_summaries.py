@@ -2,10 +2,14 @@
 
 import csv
 import dataclasses
+import re
 
 import pytest
+from builds import database, run, write
 from evaluations import firmware
+from support import constant_policy
 
+from compiler_opt.policy.storage import save_policy
 from compiler_opt.report.spreadsheet import write_csv
 from compiler_opt.report.tables import show_evaluations
 from compiler_opt.report.wording import fit
@@ -82,3 +86,21 @@ def test_the_csv_keeps_its_first_columns_and_adds_the_rest(tmp_path):
     assert (boot["project"], boot["policy_linked"], boot["heuristic_overflow"]) == ("", "900", "40")
     assert app["artefact"] == "'=app"
     assert (total["estimate"], total["saved_by_tuning"], total["policy_frame"]) == ("", "30", "208")
+
+
+def test_evaluate_fails_a_policy_under_which_the_link_fails(cli, llvm, random_policy, tmp_path):
+    source = """
+    void missing(void);
+    static void check(int x, int y) { if (x == y) missing(); }
+    int main(void) { check(1, 9); check(9, 1); }
+    """
+    tree = write(tmp_path / "tree", {"a.c": source})
+    compile_it, link_it = f"{llvm.clang} -Oz -c a.c -o a.o", f"{llvm.clang} a.o -o app"
+    database(tree, [("a.c", compile_it)])
+    for command in (compile_it, link_it):
+        run(*command.split(), cwd=tree)
+    assert cli("extract", tree, "--link", link_it, "--out", tmp_path / "corpus").status == 0
+    save_policy(constant_policy(random_policy(), -5), tmp_path / "never")
+    outcome = cli("evaluate", tmp_path / "corpus", "--policy", tmp_path / "never")
+    assert outcome.status == 4 and "breaks a link" in outcome.err
+    assert "missing" in outcome.out and re.search(r"^app .* 0\.00%", outcome.out, re.MULTILINE)
