@@ -140,8 +140,12 @@ def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
         for link, linked in build.linked.items():
             if link.lto:  # what it made of all its bitcode stands as one more module
                 made = [Elf(data) for data in linked.lto_objects]
+                bodies = 0
                 for elf in made:
-                    given = LinkInput(elf, elf.function_sizes(), WHOLE_PROGRAM)
+                    sizes = elf.function_sizes()
+                    sizes["body"] += bodies  # or those of different objects would pass for aliases
+                    bodies += len(sizes)
+                    given = LinkInput(elf, sizes, WHOLE_PROGRAM)
                     functions.append(_functions(build, given, len(modules), names))
                 size, in_link = sum(elf.text_bytes() for elf in made), build.link_logs.get(link, ())
                 record(build, f"{link.artefact} (LTO)", size, in_link)

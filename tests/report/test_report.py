@@ -3,15 +3,17 @@ import json
 import random
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from browser import Browser
-from builds import build
+from builds import build, c_source, database, write
 from evaluations import firmware
 from support import constant_policy, make_corpus
 
+from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.run.result import Point, TrainResult, load_result, save_result
@@ -193,6 +195,20 @@ def test_decisions_before_an_lto_link_explain_the_functions_that_it_made(origina
     unlogged = through_lto("baseline.npz", logs=False)
     shrank, _ = function_changes(through_lto("best.npz"), unlogged, "linked", 1)
     assert shrank[0].callees == ()
+
+
+def test_the_functions_of_a_thinlto_link_are_not_taken_for_aliases(llvm, tmp_path):
+    tree = write(tmp_path / "tree", {"a.c": c_source("a", 2), "b.c": c_source("b", 5)})
+    clang = f"{llvm.clang} -Oz -flto=thin -fPIC"
+    database(tree, [(name, f"{clang} -c {name}") for name in ("a.c", "b.c")])
+    link = f"{clang} -fuse-ld=lld -shared a.o b.o -o both.so"
+    for command in (f"{clang} -c a.c b.c", link):
+        subprocess.run(command.split(), cwd=tree, check=True)
+    extract(tree, tmp_path / "corpus", links=[link])
+    (project,) = load_projects([tmp_path / "corpus"], llvm)
+    save_snapshot(tmp_path / "s.npz", [build(llvm, project)], None)
+    places = load_snapshot(tmp_path / "s.npz").functions[["module", "body"]].tolist()
+    assert len(set(places)) == len(places) >= 2
 
 
 def test_a_broken_link_is_announced(browser, run):
