@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import errno
 import os
 import re
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt.corpus.builds.units import Unit, implied_flags
+from compiler_opt.corpus.builds.zig import zig_behind
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import require_elf
@@ -116,10 +118,14 @@ class FrontEnd:
         """The unit's -cc1 job without its outputs, and the flags that had to go."""
         if not unit.directory.is_dir():
             raise UnitError(f"its folder {unit.directory} does not exist (was the build moved?)")
-        arguments, dropped = _driver_arguments(unit), set()
+        driver, arguments, dropped = self.llvm, _driver_arguments(unit), set()
+        if zig_behind(unit.arguments[0], unit.directory):
+            # Only its own driver knows the target, the headers and the flags that it adds.
+            driver = dataclasses.replace(driver, clang=Path(unit.arguments[0]))
+            arguments = arguments[len(implied_flags(unit.arguments[0])) :]
         while True:
             try:
-                jobs = cc1.from_driver(self.llvm, arguments, self.limits, unit.directory)
+                jobs = cc1.from_driver(driver, arguments, self.limits, unit.directory)
                 break
             except cc1.Rejected as error:
                 unknown = error.unknown.intersection(arguments)

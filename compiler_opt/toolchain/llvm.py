@@ -22,7 +22,14 @@ OLDEST_MAJOR = 19
 DEFAULT_MAJOR = 22
 _NAMES = ("clang-22", "clang-19", "clang", "clang-23", "clang-21", "clang-20")
 # Zig is one program that holds these tools, under the subcommands on the right.
-_ZIG_TOOLS = {"clang": "clang", "ld.lld": "ld.lld", "wasm-ld": "wasm-ld", "llvm-ar": "ar"}
+ZIG_TOOLS = {
+    "clang": "clang",
+    "cc": "cc",
+    "c++": "c++",
+    "ld.lld": "ld.lld",
+    "wasm-ld": "wasm-ld",
+    "llvm-ar": "ar",
+}
 # A plugin finds LLVM in a shared library, or among the symbols that clang itself exports. Either
 # is named in the program's dynamic strings, which come before its code.
 _SHARES_LLVM = (b"\0libLLVM", b"\0_ZN4llvm27PluginInlineAdvisorAnalysis3KeyE\0")
@@ -93,6 +100,13 @@ def find_llvm(clang: StrPath | None = None) -> Llvm:
     return usable[0]
 
 
+@functools.cache
+def find_zig(command: tuple[str, ...]) -> Llvm:
+    """The LLVM of the Zig that these words start, such as `python -m ziglang`."""
+    text = process.output_of([*command, "clang", "--version"], f"run {shlex.join(command)} clang")
+    return _probe(Path(text.rpartition("InstalledDir: ")[2].strip(), "zig"))
+
+
 def _on_path() -> Iterator[Llvm]:
     for found in filter(None, map(shutil.which, _NAMES)):
         with contextlib.suppress(CompilerOptError):
@@ -111,12 +125,12 @@ def _zig_scripts(zig: Path) -> Path:
 
     def write(folder: Path) -> None:
         folder.mkdir()
-        for name, subcommand in _ZIG_TOOLS.items():
+        for name, subcommand in ZIG_TOOLS.items():
             script = f'#!/bin/sh\nexec {shlex.quote(str(zig))} {subcommand} "$@"\n'
             (folder / name).write_bytes(os.fsencode(script))
             (folder / name).chmod(0o755)
 
-    name = hashlib.sha256(bytes(zig)).hexdigest()[:16]
+    name = hashlib.sha256(repr((zig, ZIG_TOOLS)).encode()).hexdigest()[:16]
     return files.made_once(files.cache_folder() / "zig" / name, write)
 
 

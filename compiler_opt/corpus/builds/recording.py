@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from compiler_opt import files
+from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.corpus.builds.steps import Steps, is_archiver, is_linker
 from compiler_opt.corpus.builds.units import UnitReader, is_compiler, is_launcher, without_launchers
@@ -136,6 +137,7 @@ def _started(folder: Path) -> Iterator[Entry]:
             continue
         if os.path.basename(executed) == os.path.basename(words[0]):
             words[0] = executed  # as the build's own PATH found it
+        words = zig.as_one_word(words, directory)
         # Other launchers, and wrapper scripts, are passed over for the compiler that they start.
         tool = "".join(without_launchers(words)[:1]) if is_launcher(words[0]) else words[0]
         if is_compiler(tool) or is_linker(tool) or is_archiver(tool):

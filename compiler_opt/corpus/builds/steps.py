@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.corpus.builds.units import (
     Unit,
@@ -71,7 +72,7 @@ class Steps:
         reader, linked = UnitReader(), {}
         for entry in entries:
             for directory, line in simple_commands(entry):
-                if not (words := without_launchers(line)):
+                if not (words := without_launchers(zig.as_one_word(line, directory))):
                     continue
                 compiles = is_compiler(words[0]) or ("-c" in words and entry.file in words)
                 if not (compiles or is_linker(words[0]) or is_archiver(words[0])):

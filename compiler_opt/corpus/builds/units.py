@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files
-from compiler_opt.corpus.builds import shell
+from compiler_opt.corpus.builds import shell, zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
@@ -20,6 +20,7 @@ from compiler_opt.toolchain import cc1
 _LAUNCHERS = {"ccache", "sccache", "buildcache", "distcc", "icecc", "env"}
 _SEPARATORS = {"&&", "||", ";", "|"}
 _COMPILER = re.compile(r"(?:(.+-.+|avr|msp430)-)?(clang\+\+|clang|[gc]\+\+|g?cc)(?:-[\w.-]+)?")
+_ZIG_SCRIPT = re.compile(r"zig[-_]?(cc|c\+\+|cxx|cpp|clang(\+\+)?)([-.].*)?")
 _OTHER_TOOL = re.compile(r"(gcc-(ar|nm|ranlib)|clang-(format|tidy|scan-deps|tblgen))(-[\d.]+)?$")
 _NO_LAUNCHER = re.compile(r"echo|printf|which|zig|clang-.*")
 _REDIRECTS = (">", "1>", "2>", "&>")
@@ -72,7 +73,7 @@ class UnitReader:
     def read(self, entry: Entry) -> Unit:
         """Raises CompilerOptError if a response file cannot be read."""
         directory, words = _compile_step(entry)
-        words = without_launchers(words)
+        words = without_launchers(zig.as_one_word(words, directory))
         source = os.path.join(entry.directory, entry.file)
         if os.path.splitext(source)[1] in _SOURCES | _HEADERS or "-x" in words:
             words = list(self.expand(words, directory))
@@ -109,7 +110,9 @@ def _read_response_file(path: str) -> list[str]:
 
 def is_compiler(program: str) -> bool:
     name = os.path.basename(program)
-    return bool(_COMPILER.fullmatch(name)) and not _OTHER_TOOL.search(name)
+    return bool(
+        _COMPILER.fullmatch(name) or _ZIG_SCRIPT.fullmatch(name)
+    ) and not _OTHER_TOOL.search(name)
 
 
 def is_source(path: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.builds import shell
+from compiler_opt.corpus.builds import shell, zig
 from compiler_opt.corpus.builds.steps import LinkCommand
 from compiler_opt.corpus.builds.units import UnitReader, is_compiler
 from compiler_opt.errors import CompilerOptError
@@ -42,7 +42,10 @@ class LinkerCommand:
 def linker_command(link: LinkCommand, llvm: Llvm) -> LinkerCommand:
     """Raises CompilerOptError if the compiler refuses the command, or the linker is missing."""
     words, replaced = list(link.words), None
-    if not link.runs_linker_itself:
+    behind = None if link.runs_linker_itself else zig.zig_behind(words[0], link.directory)
+    if behind and (job := zig.linker_job(words, link.output, link.directory, behind)):
+        words = job
+    elif not link.runs_linker_itself:
         words = _last_job(link.words, link.directory)
         if any("LLVMgold" in word for word in words):
             # Only lld can load a policy into an LTO link, so policy.cmake chooses it.
