@@ -15,16 +15,17 @@ from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.fetch import fetch
 from compiler_opt.corpus.format import Project, is_corpus
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.export.launcher import Launcher, launcher
 from compiler_opt.export.plugin import Plugin, plugin
 from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from compiler_opt.learn.run import folder, repair
+from compiler_opt.learn.run import folder, repair, without_plugin
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
 from compiler_opt.learn.run.phases import lto_kinds
-from compiler_opt.learn.run.result import TrainResult
+from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
 from compiler_opt.learn.tune import Tuner
@@ -37,6 +38,7 @@ from compiler_opt.rollout.linking import build_cost
 from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Artefact, Evaluation
 from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 
 if TYPE_CHECKING:
@@ -50,11 +52,12 @@ class RunResult:
     training: TrainResult  # of the delivered policy, tuning included
     release: Evaluation  # of the exported policy; it has no projects if release mode cannot help
     policy: Path
-    plugin: Plugin
-    flag: str  # what to add to the build
+    plugin: Plugin | None  # None if the compiler loads no plugin
+    flag: str  # what to add to the build; empty with a launcher
     export: Path | None
     export_notes: tuple[str, ...]  # what the check could not try, and release mode's limits
     report: Path
+    launcher: Launcher | None = None  # in place of the plugin
 
     @property
     def artefacts(self) -> tuple[Artefact, ...]:
@@ -90,7 +93,8 @@ def run(
     `extraction` holds keyword arguments for `extract`. Without `start`, and if `pretrained`, the
     shipped policy for `features` is the start wherever it beats the heuristic. Without
     `compiles`, the budget goes by the size of the build. Without `release`, no policy is fitted or
-    exported for release mode. The other arguments are those of `train`.
+    exported for release mode. The other arguments are those of `train`. A compiler that loads no
+    plugin gets a launcher.
     """
     request = Request(
         algorithm,
@@ -122,6 +126,8 @@ def run(
                 f"{source} is a corpus already, so the options for extraction do not apply",
                 "leave them out, or give the build's compile_commands.json",
             )
+        if not find_llvm(workers.clang).has_headers:
+            return _run_for_launcher(corpus, out, request, pretrained, release, workers)
         return _run_stages(corpus, out, request, pretrained, release, workers)
 
 
@@ -144,12 +150,8 @@ def _run_stages(
     corpus: Path, out: Path, request: Request, pretrained: bool, exports: bool, workers: Workers
 ) -> RunResult:
     extended = request.features == "extended"
-    tries_shipped = (
-        pretrained
-        and request.start is None
-        and ALGORITHMS[request.algorithm].starts_from_shipped
-        and NetworkSettings().hidden == HIDDEN_UNITS
-        and not FeatureSettings().without
+    tries_shipped = ALGORITHMS[request.algorithm].starts_from_shipped and _may_use_shipped(
+        request, pretrained
     )
     if tries_shipped:
         request = dataclasses.replace(request, start=SHIPPED["extended" if extended else "llvm"])
@@ -175,22 +177,9 @@ def _run_stages(
             result = dataclasses.replace(result, compiles=budget.spent)
         result = _finish(loop, out, result, tunes=extended)
 
-    exported = out / ("policy-llvm" if extended else "policy")
-
-    def export_policy() -> dict[str, Any]:
-        from compiler_opt.export.export import export
-
-        return {
-            "notes": export(exported, out / "export", corpus=corpus, workers=workers).check.notes
-        }
-
     built = plugin(out / "policy", out / "policy.so", workers=workers)
-    notes = ()
-    if exports:
-        record = out / "state" / "export.npz"
-        notes = repair.made_once(record, out / "export", load_policy(exported), export_policy)[
-            "notes"
-        ]
+    exported = out / ("policy-llvm" if extended else "policy")
+    notes = _export(exported, corpus, out, workers) if exports else ()
     return RunResult(
         training=result,
         release=release,
@@ -198,9 +187,77 @@ def _run_stages(
         plugin=built,
         flag=built.lto_link_flag if kinds else built.compile_flag,
         export=out / "export" if exports else None,
-        export_notes=tuple(notes),
+        export_notes=notes,
         report=report(out, workers=workers),
     )
+
+
+def _run_for_launcher(
+    corpus: Path, out: Path, request: Request, pretrained: bool, exports: bool, workers: Workers
+) -> RunResult:
+    request, trainer = without_plugin.adapted(request, find_llvm(workers.clang), corpus, workers)
+    training_workers = dataclasses.replace(workers, clang=trainer.clang)
+    if tries_shipped := _may_use_shipped(request, pretrained):
+        request = dataclasses.replace(request, start=SHIPPED["llvm"])
+    with training(
+        [corpus],
+        out,
+        request,
+        training_workers,
+        share=lambda total, *_: total,
+        start_is_optional=tries_shipped,
+    ) as loop:
+        trained = _finish(loop, out, loop.run(), tunes=False)
+        policy, kinds = loop.delivered(), lto_kinds([*loop.plan.training, *loop.plan.judged])
+
+    built = launcher(policy, out / "policy-cc", workers=workers)
+    measured, plain = without_plugin.measure_launcher(built.path, corpus, request, workers)
+    saves = not measured.link_errors and measured.total.percent(request.objective) > 0
+    if not (saves or policy.follows_heuristic):
+        progress.say("The launcher saves nothing with this compiler, so it will change nothing.")
+        built = launcher(
+            dataclasses.replace(policy, follows_heuristic=True), built.path, workers=workers
+        )
+    result = dataclasses.replace(
+        trained,
+        beats_heuristic=saves,
+        evaluation=measured if saves else plain,
+        corpus_modules=measured.total.modules,
+        versions={**trained.versions, "measured with": find_llvm(workers.clang).version},
+    )
+    save_result(result, out)
+    # Release mode was measured by the stock clang, whose tools the export's check also needs.
+    exports = exports and trainer.has_headers
+    notes = _export(out / "policy", corpus, out, training_workers) if exports else ()
+    return RunResult(
+        training=result,
+        release=trained.evaluation if exports and not kinds else Evaluation(()),
+        policy=out / "policy",
+        plugin=None,
+        flag="",
+        export=out / "export" if exports else None,
+        export_notes=notes,
+        report=report(out, workers=workers),
+        launcher=built,
+    )
+
+
+def _may_use_shipped(request: Request, pretrained: bool) -> bool:
+    """Whether a shipped policy is wanted as the start, and fits the hyperparameters."""
+    fits = NetworkSettings().hidden == HIDDEN_UNITS and not FeatureSettings().without
+    return pretrained and request.start is None and fits
+
+
+def _export(policy: Path, corpus: Path, out: Path, workers: Workers) -> tuple[str, ...]:
+    """Exports for release mode, unless an earlier call did. Gives the check's notes."""
+
+    def write() -> dict[str, Any]:
+        from compiler_opt.export.export import export
+
+        return {"notes": export(policy, out / "export", corpus=corpus, workers=workers).check.notes}
+
+    record = out / "state" / "export.npz"
+    return tuple(repair.made_once(record, out / "export", load_policy(policy), write)["notes"])
 
 
 def _fit_for_release(loop: Loop, out: Path, attempts: int, from_shipped: bool) -> Evaluation:

@@ -6,7 +6,7 @@ import argparse
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from compiler_opt.cli import options, train
+from compiler_opt.cli import launcher, options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
 
 if TYPE_CHECKING:
@@ -75,30 +75,40 @@ def _show(result: RunResult) -> None:
     from compiler_opt.report.wording import measure
 
     show_training(result.training, result.policy.parent)
-    evaluation, plugin = result.training.evaluation, result.plugin
+    evaluation = result.training.evaluation
     total, unit = evaluation.total, f"{measure(evaluation)} bytes"
-    flags = [f"Add to your compile flags:  {shlex.quote(plugin.compile_flag)}"]
-    if result.flag != plugin.compile_flag:
-        flags.append(f"and to your link flags:     {shlex.quote(plugin.lto_link_flag)}")
+    product = "Launcher:" if result.launcher else "Plugin:"
     release = []
     if result.export:
         verdict = _release_verdict(result, unit)
         release = [f"Release mode:  {verdict}; {result.export} passed the pruning check"]
     show(
         "",
-        f"Plugin:        saves {total.saved:,} {unit} ({total.linked_percent:.2f}%)",
+        f"{product:15}saves {total.saved:,} {unit} ({total.linked_percent:.2f}%)",
         *release,
         *(f"               {note}" for note in result.export_notes),
         f"Report:        {result.report}",
         "",
-        *flags,
-        f"or, with CMake, see {plugin.cmake_module}",
+        *_advice(result),
     )
+
+
+def _advice(result: RunResult) -> list[str]:
+    if result.launcher:
+        return launcher.advice(result.launcher)
+    plugin = result.plugin
+    assert plugin is not None
+    lines = [f"Add to your compile flags:  {shlex.quote(plugin.compile_flag)}"]
+    if result.flag != plugin.compile_flag:
+        lines.append(f"and to your link flags:     {shlex.quote(plugin.lto_link_flag)}")
+    return [*lines, f"or, with CMake, see {plugin.cmake_module}"]
 
 
 def _release_verdict(result: RunResult, unit: str) -> str:
     if not result.release.projects:
-        return "no saving measured (it cannot steer a full LTO link)"
+        return "no saving measured" + (
+            " under LTO" if result.launcher else " (it cannot steer a full LTO link)"
+        )
     if result.release.link_errors:
         return "no saving, as its policy BREAKS A LINK"
     if result.training.features == "llvm" and not result.training.beats_heuristic:

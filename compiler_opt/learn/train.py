@@ -55,6 +55,7 @@ class Request:
     seed: int
     max_frame_growth: int | None = None
     link_round: bool = True
+    steers_links: bool = True  # false for a launcher, which decides only in compiles
 
     def __post_init__(self) -> None:
         require_choice("algorithm", self.algorithm, ALGORITHMS)
@@ -198,6 +199,7 @@ def training(
             vocabulary=vocabulary,
             max_frame_growth=growth,
             link_round=request.link_round,
+            steers_links=request.steers_links,
             settings=settings,
             versions=versions(pool.llvm),
         )

@@ -55,12 +55,20 @@ class DeployedAdvisor:
 
 
 @dataclass(frozen=True)
+class LauncherAdvisor:
+    """Decisions made by a launcher on this machine, which logs nothing."""
+
+    launcher: Path
+
+
+@dataclass(frozen=True)
 class PlainClang:
     """Decisions made by LLVM's heuristic, with nothing loaded and nothing logged."""
 
 
 PLAIN = PlainClang()
-Advisor = PluginAdvisor | ChannelAdvisor | DeployedAdvisor | PlainClang  # who decides on inlining
+# Who decides on inlining.
+Advisor = PluginAdvisor | ChannelAdvisor | DeployedAdvisor | LauncherAdvisor | PlainClang
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +147,11 @@ def _run(
         return _through_plugin(llvm, module, advisor, limits, out)
     if isinstance(advisor, ChannelAdvisor):
         return compile_through_channel(llvm, module, advisor, limits, out)
+    if isinstance(advisor, LauncherAdvisor):
+        # The source's name tells the launcher whether this is C.
+        named = (*module.arguments, "-main-file-name", os.path.basename(module.name))
+        command = [advisor.launcher, *replace(module, arguments=named).command(llvm, out)]
+        return process.run([*map(str, command)], limits, cwd=out.parent), None
     plugin = advisor.plugin if isinstance(advisor, DeployedAdvisor) else None
     return process.run(module.command(llvm, out, plugin), limits, cwd=out.parent), None
 

@@ -53,6 +53,7 @@ class Recipe:
     vocabulary: Vocabulary | None
     max_frame_growth: int
     link_round: bool
+    steers_links: bool
     settings: Mapping[str, Any]  # for the record
     versions: Mapping[str, str]
 
@@ -253,6 +254,7 @@ class Loop:
                 recipe.features, self.builds, recipe.vocabulary, origin, plan.seed
             )
             policy = phases.with_phases(policy, plan.training, recipe.link_round)
+            policy = policy if recipe.steers_links else phases.in_compiles_only(policy)
             return dataclasses.replace(
                 policy, census=census, max_frame_growth=recipe.max_frame_growth
             )

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from compiler_opt.corpus.format import Project
+from compiler_opt.policy.blob import COMPILE_PHASES
 from compiler_opt.policy.policy import Mode, Policy
 from compiler_opt.toolchain.decisions import Phase
 
@@ -37,6 +38,12 @@ def in_links_only(policy: Policy) -> Policy:
     """`policy`, leaving the inlining before an LTO link to the heuristic."""
     phases: tuple[Phase, ...] = ("no-lto", "thin-link", "full-link")
     return dataclasses.replace(policy, phases=dict.fromkeys(phases, "network"), link_round=False)
+
+
+def in_compiles_only(policy: Policy) -> Policy:
+    """`policy`, leaving the inlining in an LTO link to the heuristic."""
+    modes: dict[Phase, Mode] = dict.fromkeys(COMPILE_PHASES, "network")
+    return dataclasses.replace(policy, phases=modes, link_round=False)
 
 
 def doubtful_phases(projects: Sequence[Project]) -> list[Phase]:
