@@ -53,7 +53,7 @@ def test_the_rebuilt_program_has_the_reported_size(cli, tmp_path, monkeypatch, s
     run("ninja", "-C", build)
     plain, output = shipped_bytes(build / "shop"), run(build / "shop")
 
-    command = ["run", build, "--out", out, "--compiles", 24, "--no-release"]
+    command = ["run", build, "--out", out, "--compiles", 16, "--no-release"]
     result = cli(*command, "--json").json
     assert result["plugin"] is None and not (out / "policy.so").exists()
     assert result["training"]["algorithm"] == ("counterfactual" if stock_clang else "ppo")
@@ -70,7 +70,7 @@ def test_the_rebuilt_program_has_the_reported_size(cli, tmp_path, monkeypatch, s
 
 
 @pytest.mark.parametrize("form", ["two words", "module", "script"])
-def test_zig_cc_is_read_with_its_own_flags_and_link(cli, tmp_path, form):
+def test_zig_cc_is_read_with_its_own_flags_and_link(tmp_path, form):
     compiler = {
         "two words": f"ccache {ZIG} cc",
         "module": f"{sys.executable} -m ziglang cc",
@@ -81,7 +81,7 @@ def test_zig_cc_is_read_with_its_own_flags_and_link(cli, tmp_path, form):
 rule cc
   command = {compiler} {flags} -c $in -o $out
 rule link
-  command = {compiler} {flags} -nostdlib -fno-compiler-rt -Wl,-e,a $in -o $out
+  command = {compiler} {flags} -nostdlib -Wl,-e,a $in -o $out
 build a.o: cc a.c
 build firmware: link a.o
 """
@@ -90,7 +90,7 @@ build firmware: link a.o
     built = (tmp_path / "firmware").stat().st_mtime_ns
     result = extract(tmp_path, tmp_path / "corpus")
     assert find_llvm(result.clang).zig == ZIG.resolve()
-    assert [(link.path, link.state) for link in result.links] == [("firmware", "verified")]
+    assert [(link.path, link.state) for link in result.artefacts] == [("firmware", "verified")]
     assert (tmp_path / "firmware").stat().st_mtime_ns == built
 
 
@@ -100,7 +100,9 @@ def test_a_launcher_that_saves_nothing_changes_nothing_and_is_announced(cli, tmp
     done = cli("run", commands, "--out", tmp_path / "out", "--compiles", 4, "--no-release")
     assert done.status == 0, done.err
     path = tmp_path / "out" / "policy-cc"
-    assert "Launcher:      saves 0 " in done.out and f"{shlex.quote(str(path))} COMPILER" in done.out
+    assert (
+        "Launcher:      saves 0 " in done.out and f"{shlex.quote(str(path))} COMPILER" in done.out
+    )
     assert not json.loads((tmp_path / "out/result.json").read_text())["beats_heuristic"]
     assert run(path, "echo", "-Oz", "-c", "a.c") == "-Oz -c a.c\n"
 

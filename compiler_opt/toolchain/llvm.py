@@ -32,7 +32,9 @@ ZIG_TOOLS = {
 }
 # A plugin finds LLVM in a shared library, or among the symbols that clang itself exports. Either
 # is named in the program's dynamic strings, which come before its code.
-_SHARES_LLVM = (b"\0libLLVM", b"\0_ZN4llvm27PluginInlineAdvisorAnalysis3KeyE\0")
+_SHARES_LLVM = re.compile(
+    rb"\0(libLLVM(-[\w.]+)?\.so|_ZN4llvm27PluginInlineAdvisorAnalysis3KeyE\0)"
+)
 _DYNAMIC_STRINGS_END = 16 << 20
 
 
@@ -117,7 +119,7 @@ def _on_path() -> Iterator[Llvm]:
 def _loads_plugins(clang: Path) -> bool:
     with clang.open("rb") as file:
         start = file.read(_DYNAMIC_STRINGS_END)
-    return not start.startswith(b"\x7fELF") or any(sign in start for sign in _SHARES_LLVM)
+    return not start.startswith(b"\x7fELF") or bool(_SHARES_LLVM.search(start))
 
 
 def _zig_scripts(zig: Path) -> Path:

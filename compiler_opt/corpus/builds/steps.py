@@ -66,6 +66,7 @@ class Steps:
     archives: dict[str, ArchiveCommand] = field(default_factory=dict)
     links: dict[str, LinkCommand] = field(default_factory=dict)
     programs: set[str] = field(default_factory=set)  # that other commands run, by real path
+    _wrappers: set[str] = field(default_factory=set)  # what compiled may link, whatever its name
 
     def add(self, entries: Iterable[Entry]) -> list[str]:
         """Takes in these command lines, and gives the outputs of the links among them."""
@@ -75,6 +76,7 @@ class Steps:
                 if not (words := without_launchers(zig.as_one_word(line, directory))):
                     continue
                 compiles = is_compiler(words[0]) or ("-c" in words and entry.file in words)
+                compiles = compiles or words[0] in self._wrappers
                 if not (compiles or is_linker(words[0]) or is_archiver(words[0])):
                     self.programs.add(real_path(directory, words[0]))
                     continue
@@ -82,6 +84,8 @@ class Steps:
                     words = list(reader.expand(words, directory))
                 except CompilerOptError:
                     continue  # a link that needs the output says so, and names it
+                if compiles and is_source(entry.file):
+                    self._wrappers.add(words[0])
                 if is_archiver(words[0]):
                     self._archive(directory, words)
                 elif link := self._compile_or_link(directory, words, entry.file):

@@ -48,7 +48,7 @@ def adapted(request: Request, own: Llvm, corpus: Path, workers: Workers) -> tupl
     if ALGORITHMS[request.algorithm].needs_plugin:
         request = dataclasses.replace(request, algorithm="ppo")
         progress.say(
-            f"Training uses PPO. It would gain more with a stock clang {own.major} beside this one: "
+            f"Training uses PPO. It gains more with a stock clang {own.major} installed too: "
             f"{install_command(own.major)}"
         )
     return request, own
