@@ -72,7 +72,7 @@ def record(
     rule.require_replaceable((path, kinds.RECORDING), force=force)
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
         status = _watch(words, Path(scratch), workers)
-        entries = list(_started(Path(scratch, "started")))
+        entries = list(filter(_has_its_sources, _started(Path(scratch, "started"))))
     steps = Steps()
     steps.add(entries)
     if not steps.compiles:
@@ -122,6 +122,13 @@ def _watch(words: Sequence[str], scratch: Path, workers: Workers) -> int:
         raise CompilerOptError(
             f"cannot run {words[0]}: {error.strerror}", "give the build command after --"
         ) from None
+
+
+def _has_its_sources(entry: Entry) -> bool:
+    """False for a test of the compiler, which deletes its source."""
+    steps = Steps()
+    steps.add([entry])
+    return all(os.path.exists(unit.source_path) for unit in steps.compiles.values())
 
 
 def _started(folder: Path) -> Iterator[Entry]:

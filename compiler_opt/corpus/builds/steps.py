@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
@@ -80,10 +81,8 @@ class Steps:
                 if not (compiles or is_linker(words[0]) or is_archiver(words[0])):
                     self.programs.add(real_path(directory, words[0]))
                     continue
-                try:
+                with contextlib.suppress(CompilerOptError):  # it is reported if it is needed
                     words = list(reader.expand(words, directory))
-                except CompilerOptError:
-                    continue  # a link that needs the output says so, and names it
                 if compiles and is_source(entry.file):
                     self._wrappers.add(words[0])
                 if is_archiver(words[0]):
@@ -114,7 +113,8 @@ class Steps:
         values = {at + 1 for at, word in enumerate(words) if word in _TAKE_A_VALUE}
         flags = [word for at, word in enumerate(words) if at not in values and word[:1] == "-"]
         inputs = [at for at in range(1, len(words)) if at not in values and words[at][:1] != "-"]
-        if not inputs or any(map(_MAKES_NO_CODE.fullmatch, flags)):
+        for_linker = output and any(word.startswith(("-Wl,", "-Xlinker", "-l")) for word in flags)
+        if not (inputs or for_linker) or any(map(_MAKES_NO_CODE.fullmatch, flags)):
             return None
         sources = [at for at in inputs if is_source(words[at])]
         if "-c" in flags:
