@@ -285,5 +285,7 @@ def _finish(loop: Loop, out: Path, result: TrainResult, tunes: bool) -> TrainRes
     affordable = left >= FEWEST_TUNING_BUILDS * build_cost(loop.plan.training)
     ended_well = result.stopped in ("compiles", "plateau")
     if tunes and loop.plan.judges_its_batch and affordable and ended_well:
-        return Tuner(out, loop.builder, loop.baseline, result).run(loop.delivered())
+        tuner = Tuner(out, loop.builder, loop.baseline, result)
+        tuner.take_over(loop.builds, loop.learner.state())
+        return tuner.run(loop.delivered())
     return repair.restore(out, result, loop.delivered(), loop.builder, loop.baseline)

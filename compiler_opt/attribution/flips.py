@@ -102,11 +102,16 @@ def candidates(
 
 
 def choose_flips(
-    graph: CallGraph, order: Iterable[tuple[int, ...]], most_parts: int, random: np.random.Generator
+    graph: CallGraph,
+    order: Iterable[tuple[int, ...]],
+    most_parts: int,
+    random: np.random.Generator,
+    preferred: NDArray[np.floating] | None = None,
 ) -> list[Flip]:
     """Takes flips from `order`, skipping any that touches a function that an earlier one does.
 
-    Calls to a popular callee are sampled: `most_parts` of them stand for the rest.
+    Calls to a popular callee are sampled: `most_parts` of them stand for the rest. Those with
+    a row that is high in `preferred` are taken first.
     """
     taken: set[int] = set()
     flips: list[Flip] = []
@@ -120,7 +125,10 @@ def choose_flips(
         free = [p for p in every if taken.isdisjoint(p.region) and p.region.isdisjoint(callees)]
         if 2 * len(free) < min(len(every), most_parts):
             continue
-        chosen = [free[index] for index in random.permutation(len(free))[:most_parts]]
+        chosen = [free[index] for index in random.permutation(len(free))]
+        if preferred is not None and len(chosen) > most_parts:
+            chosen.sort(key=lambda part: -preferred[rows_of(graph, callees, part.callers)].max())
+        del chosen[most_parts:]
         flips.append(flip_of(callees, chosen, every))
         taken.update(callees, *(part.region for part in chosen))
     return flips

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.format import load_projects
@@ -35,7 +37,7 @@ from compiler_opt.policy.storage import load_policy, save_policy, stored_at
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
 from compiler_opt.rollout.build import Build, logs_of
-from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.linking import build_cost, link_cost
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.pool import open_pool
@@ -151,10 +153,17 @@ class Tuner:
         self, out: Path, builder: Builder, baseline: Sequence[Build], result: TrainResult
     ) -> None:
         self._out, self._builder, self._baseline, self._result = out, builder, baseline, result
-        self._explorer = Explorer()
+        self._explorer = Explorer(follows_leads=True)
+        self._latest = baseline  # objects that the first build may be able to reuse
         self._round = self._stale = 0
         self._clock = time.monotonic()
         self._checkpoint = out / "state" / "tuning.npz"
+
+    def take_over(self, builds: Sequence[Build], learned: Mapping[str, NDArray[Any]]) -> None:
+        """Goes on from training's last builds, and from what its learner's `state()` has tried."""
+        self._latest = builds
+        if "tried" in learned:
+            self._explorer.restore(learned)
 
     def run(self, start: Policy) -> TrainResult:
         builder, settings = self._builder, self._result.settings
@@ -203,9 +212,7 @@ class Tuner:
         sources = {log.source: () for log in logs_of(self._baseline)}
         known = {s: start.overrides.get(s, ()) for s in sources}
         policy = dataclasses.replace(start, overrides={**start.overrides, **known})
-        advisor = advisor_for(self._builder.llvm, policy)
-        everything = (Changes.everything(build, advisor) for build in self._baseline)
-        builds = list(self._builder.rebuild(self._baseline, everything))
+        builds = selection.rebuild_under(self._builder, policy, self._latest, self._baseline)
         if error := next((build.link_error for build in builds if build.link_error), None):
             raise CompilerOptError(f"under this policy, {error}", "tune another policy")
         return policy, builds

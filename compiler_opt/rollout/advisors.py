@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +65,8 @@ def _rules(policy: Policy | None) -> str:
     """Two policies with equal rules give one object if they answer its logged calls alike."""
     if policy is None:
         return "heuristic"
+    if not any(policy.overrides.values()):
+        policy = replace(policy, overrides={})
     rules = [getattr(policy, f.name) for f in fields(policy) if f.name not in _SEEN_IN_SCORES]
     return hashlib.sha256(ascii(rules).encode()).hexdigest()[:16]
 

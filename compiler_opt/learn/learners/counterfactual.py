@@ -27,6 +27,9 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.build import Build, decisions_of
 
 _ROWS_PER_CREDIT = 4  # copies of one decision in many modules teach little more
+# A few calls to a popular callee stand for all. At 1 they would count in full, and so would their
+# noise; at 0 the policy hardly heeds the callees on which most bytes depend.
+_SAMPLE_POWER = 0.6
 _FULL_LTO_TRIALS = 2  # at once, for each of `flip_builds`
 
 
@@ -103,13 +106,23 @@ class CounterfactualLearner:
         )
         return {
             "flips": sum(len(trial.flips) for trial in trials),
-            "credits": sum(self._remember(round_, t.base, t.other, t.flips) for t in trials),
+            "credits": sum(
+                self._remember(round_, t.base, t.other, t.flips, _SAMPLE_POWER) for t in trials
+            ),
         }
 
     def _remember(
-        self, round_: Round, base: CallGraph, other: CallGraph, made: Sequence[flips.Flip]
+        self,
+        round_: Round,
+        base: CallGraph,
+        other: CallGraph,
+        made: Sequence[flips.Flip],
+        power: float = 0,
     ) -> int:
-        """Stores each measured decision, with its features in the build that got it right."""
+        """Stores each measured decision, with its features in the build that got it right.
+
+        A flip of a share `c` of the calls to a callee weighs `c ** -power` times its bytes.
+        """
         everywhere = round_.definitions.get(base.build.project.name, {})
         shares = {
             function: min(len(places) / everywhere[function], 1)
@@ -117,6 +130,7 @@ class CounterfactualLearner:
             if function in everywhere and round_.builder.objective.shares_functions
         }
         found = credits(base, other, made, shares)
+        self._explorer.remember(base, found)
         cap = self._settings.most_bytes
         for graph in (base, other):
             rows: list[int] = []
@@ -125,7 +139,8 @@ class CounterfactualLearner:
                 if credit.winner is graph:
                     some = round_.random.permutation(credit.rows)[:_ROWS_PER_CREDIT].tolist()
                     rows += some
-                    bytes_saved += [min(max(credit.bytes_saved, -cap), cap) / len(some)] * len(some)
+                    weight = credit.bytes_saved * credit.flip.coverage**-power
+                    bytes_saved += [min(max(weight, -cap), cap) / len(some)] * len(some)
             values = graph.values([feature.name for feature in self._features])[rows]
             self._values = self._append(self._values, values)
             self._bytes_saved = self._append(self._bytes_saved, bytes_saved)

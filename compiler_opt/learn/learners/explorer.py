@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for
+from compiler_opt.attribution.credit import Credit
+from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for, rows_of
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Override
@@ -19,6 +20,8 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
 from compiler_opt.toolchain.decisions import name_key
+
+_LEAD_PRIORITY = 8.0  # above that of any call that was never measured
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,14 @@ def build_flipped(
 
 
 class Explorer:
-    def __init__(self) -> None:
-        self._settings = CounterfactualSettings()
+    """With `follows_leads`, it first flips the calls that are decided against their measurement."""
+
+    def __init__(self, follows_leads: bool = False) -> None:
+        self._settings, self._follows_leads = CounterfactualSettings(), follows_leads
         # A row for each flipped callee, with the share of its calls that was flipped.
         self._tried = np.zeros(0, np.uint64)
         self._coverage = np.zeros(0, np.float32)
+        self._measured: dict[int, float] = {}  # by `_edges`: the bytes that inlining last saved
 
     def try_flips(
         self,
@@ -100,8 +106,18 @@ class Explorer:
                 - np.abs(score) / settings.temperature
                 - settings.novelty * self._times_tried(graph)
             )
+            leads = self._leads(graph) if self._follows_leads else np.zeros(len(score))
+            priority = np.where(leads > 0, _LEAD_PRIORITY + np.log1p(leads), priority)
             order = candidates(graph, priority, random)
-            flips = choose_flips(graph, order, settings.most_parts, random)
+            flips = choose_flips(
+                graph, order, settings.most_parts, random, leads if leads.any() else None
+            )
+            if self._follows_leads:  # each is followed once
+                rows = [
+                    r for f in flips for p in f.parts for r in rows_of(graph, f.callees, p.callers)
+                ]
+                for edge in _edges(graph)[rows].tolist():
+                    self._measured.pop(edge, None)
             callees = np.array([c for flip in flips for c in flip.callees], np.uint64)
             coverage = np.array([f.coverage for f in flips for _ in f.callees], np.float32)
             self._tried = np.concatenate([self._tried, callees ^ _salt(graph)])[-settings.memory :]
@@ -111,6 +127,22 @@ class Explorer:
         graphs, scores = [*graphs] * times, [*scores] * times
         return build_flipped(builder, graphs, map(flips_for, graphs, scores), advisor)
 
+    def remember(self, base: CallGraph, found: Sequence[Credit]) -> None:
+        """Notes what was measured about the calls of `base`, as leads for tuning."""
+        edges = _edges(base)
+        for credit in found:
+            rows = rows_of(base, credit.flip.callees, credit.part.callers)
+            self._measured |= dict.fromkeys(edges[rows].tolist(), credit.bytes_saved)
+
+    def _leads(self, graph: CallGraph) -> NDArray[Any]:
+        """For each row, the bytes that reversing it would save by the last measurement, or zero."""
+        leads, edges = np.zeros(len(graph.callees)), _edges(graph).tolist()
+        for callers in graph.rows.values():
+            for rows in callers.values():
+                if saved := self._measured.get(edges[rows[0]]):
+                    leads[rows] = max(-saved if graph.inlines(rows) else saved, 0)
+        return leads
+
     def _times_tried(self, graph: CallGraph) -> NDArray[Any]:
         callees, positions = np.unique(
             np.concatenate([graph.callees ^ _salt(graph), self._tried]), return_inverse=True
@@ -119,10 +151,24 @@ class Explorer:
         return np.bincount(positions[rows:], self._coverage, len(callees))[positions[:rows]]
 
     def state(self) -> dict[str, NDArray[Any]]:
-        return {"tried": self._tried, "coverage": self._coverage}
+        return {
+            "tried": self._tried,
+            "coverage": self._coverage,
+            "edges": np.array(list(self._measured), np.uint64),
+            "edge_bytes": np.array(list(self._measured.values())),
+        }
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
         self._tried, self._coverage = state["tried"], state["coverage"]
+        if "edges" in state:
+            self._measured = dict(
+                zip(state["edges"].tolist(), state["edge_bytes"].tolist(), strict=True)
+            )
+
+
+def _edges(graph: CallGraph) -> NDArray[np.uint64]:
+    """For each row, a hash of its project, caller and callee."""
+    return (graph.callers >> np.uint64(1)) ^ graph.callees ^ _salt(graph)
 
 
 def _salt(graph: CallGraph) -> np.uint64:

@@ -35,7 +35,7 @@ def search_round(
     """A policy that is no worse on any project, and its builds."""
     graphs = [CallGraph(build, builder.objective) for build in builds]
     scores = [policy.scores(graph.values(policy.used_names)) for graph in graphs]
-    advisor = advisor_for(builder.llvm, policy)
+    advisor = advisor_for(builder.llvm, policy, log_also=policy.features)
     proposals: dict[CallGraph, list[tuple[float, Flip]]] = collections.defaultdict(list)
     # Keep back enough to confirm the winners in the modules that have decisions.
     with builder.budget.reserving(sum(map(_confirmation_cost, builds))):
@@ -52,7 +52,7 @@ def search_round(
     for _ in range(_CONFIRMATIONS):
         merged = {i: _merged(policy.overrides, graphs[i], flips) for i, flips in batches.items()}
         changed = {source: entries for part in merged.values() for source, entries in part.items()}
-        candidate = advisor_for(builder.llvm, _with(policy, changed))
+        candidate = advisor_for(builder.llvm, _with(policy, changed), log_also=policy.features)
         wanted, changes, left = {}, [Changes()] * len(builds), builder.budget.left
         for index, overrides in merged.items():
             logs = graphs[index].logs[: len(builds[index].compiled)]

@@ -10,7 +10,7 @@ _TRAINING_BUILDS = 12
 _TRAINING_SHARE = 0.4  # of a large budget, which would otherwise go almost all to tuning
 _DEFAULT_BUILDS = 30  # the saving has nearly levelled off by then
 _FEWEST_DEFAULT_COMPILES = 200  # a small program gains from more, which cost it little
-_MOST_RELEASE_BUILDS = 3
+_MOST_RELEASE_BUILDS = 2  # the shipped policy, and one fit
 _RELEASE_SHARE = 1 / 8  # of the budget, if that pays for more than one build
 
 

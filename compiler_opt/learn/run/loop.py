@@ -35,7 +35,7 @@ from compiler_opt.rollout.savings import Evaluation, Gains
 from compiler_opt.rollout.snapshot import save_snapshot
 
 _LEAST_EXPLORATION = 0.3  # of a build; with less left, another iteration is not worth its links
-_MOST_SETTLING = 0.2  # of the budget, for trying each phase of LTO without the policy
+_MOST_SETTLING = 0.2  # of the budget, for trying a phase of ThinLTO without the policy
 
 
 @dataclass(frozen=True)
@@ -182,16 +182,26 @@ class Loop:
     @property
     def _settling_cost(self) -> int:
         """The compiles kept for `_settle_phases`, unless the budget is too small to spare them."""
-        cost = len(phases.doubtful_phases(self.plan.judged)) * build_cost(self.plan.judged)
+        cost = build_cost(self.plan.judged) * phases.has_two_phases(self.plan.judged)
         return cost if cost <= _MOST_SETTLING * self.recipe.compiles else 0
 
     def _settle_phases(self) -> None:
-        """Leaves each phase of LTO to the heuristic if the best policy does not help in it."""
-        for phase in phases.doubtful_phases(self.plan.judged):
-            affordable = self.builder.budget.left >= build_cost(self.plan.judged)
-            if affordable and self.best.mode(phase) in ("network", "defer"):
-                candidate = phases.without_phase(self.best, phase)
-                self._consider(candidate, self._judged_under(candidate))
+        """Leaves a phase of ThinLTO to the heuristic if the best policy does not help in it."""
+        builder, judged = self.builder, self.plan.judged
+        for phase in ("thin-link", "thin-pre-link") if phases.has_two_phases(judged) else ():
+            if builder.budget.left < build_cost(judged) or self.best.mode(phase) != "network":
+                continue
+            candidate = phases.without_phase(self.best, phase)
+            if phase == "thin-link" and self.plan.judges_its_batch and not self.tally.stale:
+                builds = self._relinked(self.builds, candidate)  # which are the best policy's
+            else:
+                builds = self._judged_under(candidate)
+            if self._consider(candidate, builds)["saving/linked"] > 0:
+                return  # it saves without the link, so it helps before the link
+
+    def _relinked(self, builds: Sequence[Build], policy: Policy) -> list[Build]:
+        relink = Changes(link=advisor_for(self.builder.llvm, policy, log_also=policy.features))
+        return list(self.builder.rebuild(builds, [relink] * len(builds)))
 
     def _rebuild(self) -> bool:
         """Builds the batch under the present policy. If it does not link, nothing changes."""
@@ -282,9 +292,7 @@ class Loop:
     def _add_link_round(self, policy: Policy) -> None:
         """Measures the round that the plugin adds to a full LTO link, under the heuristic."""
         policy = dataclasses.replace(policy, follows_heuristic=True)
-        relink = Changes(link=advisor_for(self.builder.llvm, policy, log_also=policy.features))
-        judged = list(self.builder.rebuild(self.baseline, [relink] * len(self.baseline)))
-        self._consider(policy, judged)
+        self._consider(policy, self._relinked(self.baseline, policy))
         self.tally.saved_by_round = self.tally.saved_by_start = self._evaluation().total.saved
 
     def _new_learner(self) -> Learner:

@@ -46,11 +46,9 @@ def in_compiles_only(policy: Policy) -> Policy:
     return dataclasses.replace(policy, phases=modes, link_round=False)
 
 
-def doubtful_phases(projects: Sequence[Project]) -> list[Phase]:
-    """The phases of LTO links that training should try leaving to the heuristic, cheapest first."""
-    kinds = {module.pre_link for project in projects for module in project.modules}
-    order: tuple[Phase, ...] = ("thin-link", "full-link", "thin-pre-link")
-    return [phase for phase in order if phase.partition("-")[0] in kinds]
+def has_two_phases(projects: Sequence[Project]) -> bool:
+    """Whether the policy decides both before a link and in it, as under ThinLTO."""
+    return any(module.pre_link == "thin" for project in projects for module in project.modules)
 
 
 def without_phase(policy: Policy, phase: Phase) -> Policy:
