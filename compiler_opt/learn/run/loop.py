@@ -19,7 +19,7 @@ from compiler_opt.features.quantiles import Vocabulary
 from compiler_opt.features.spec import Feature, FeatureSet
 from compiler_opt.learn.learners.protocol import Learner, Round
 from compiler_opt.learn.learners.registry import ALGORITHMS
-from compiler_opt.learn.run import phases, selection, start
+from compiler_opt.learn.run import phases, repair, selection, start
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.metrics import write_metrics
 from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
@@ -96,6 +96,7 @@ class Loop:
     def run(self) -> TrainResult:
         if self._checkpoint.exists():
             self._resume()
+            self._retry_set_aside()
         budget = self.builder.budget
         with (
             budget.reserving(budget.total - self.recipe.compiles),
@@ -254,10 +255,7 @@ class Loop:
         )
         if census.programs:
             self.baseline = self.builds = [with_census(build, census) for build in self.baseline]
-        save_snapshot(self.folder / "baseline.npz", self.baseline, None)
-        stored = Checkpoint()
-        stored.put_builds("baseline", self.baseline)
-        stored.save(self._baseline)
+        repair.save_baseline(self.folder, builder, self.baseline)
 
         def first_policy(origin: Policy | None) -> Policy:
             policy = start.first_policy(
@@ -329,6 +327,29 @@ class Loop:
         self.learner.restore(checkpoint.get_arrays("learner"))
         if self.tally.stopped == "running":
             progress.say(f"resuming {self.folder} after {self.builder.budget.spent} compiles")
+
+    def _retry_set_aside(self) -> None:
+        """If a module that was set aside now compiles, measures the best policy again with it."""
+        builder, plan, tally = self.builder, self.plan, self.tally
+        heuristic = advisor_for(builder.llvm, None, log_also=self.recipe.features)
+        if not repair.retry_set_aside(builder, [*plan.judged, *plan.training], heuristic):
+            return
+        with builder.budget.uncounted():
+            self.baseline = builder.build(plan.judged, heuristic)
+            if self.policy.census.programs:
+                self.baseline = [with_census(b, self.policy.census) for b in self.baseline]
+            if not plan.batch_size:
+                own = plan.judges_its_batch
+                self.builds = self.baseline if own else builder.build(plan.training, heuristic)
+                tally.follows_heuristic = tally.follows_heuristic or not self._rebuild()
+            builds = self._judged_under(self.best)
+        repair.save_baseline(self.folder, builder, self.baseline)
+        tally.best_merit = tally.best_evaluation = None
+        self._consider(self.best, builds)
+        # In `run`, later stages may already have spent what training left.
+        if tally.stopped == "plateau" and self.recipe.compiles == builder.budget.total:
+            tally.stopped = "running"
+        self._save()
 
     def _evaluation(self) -> Evaluation:
         tally = self.tally
