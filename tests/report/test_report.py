@@ -174,6 +174,18 @@ def test_real_links_are_told_by_artefact_stage_and_frame(browser, run):
     assert browser.evaluate("[...document.links].every(a => document.querySelector(a.hash))")
 
 
+@pytest.mark.parametrize("lto", [None, "thin", "full"])
+def test_deployment_follows_the_builds_lto(browser, run, lto):
+    result = load_result(with_real_links(run))
+    save_result(dataclasses.replace(result, settings={"lto": lto} if lto else {}), run)
+    (run / "export").mkdir()
+    browser.open(report(run))
+    (text,) = browser.texts("#deploy")
+    assert f"-fpass-plugin={run}/policy.so" in text
+    assert (f"--load-pass-plugin={run}/policy.so" in text) == bool(lto)
+    assert (f"{run}/export" in text) == (lto != "full")
+
+
 def test_decisions_before_an_lto_link_explain_the_functions_that_it_made(original):
     def through_lto(name, logs=True):
         """The snapshot, with its functions moved from the modules to a link."""
