@@ -52,6 +52,13 @@ class CallGraph:
         callers, positions = np.unique(self.callers, return_inverse=True)
         return np.array([self.is_live(caller) for caller in callers.tolist()], np.bool_)[positions]
 
+    @functools.cached_property
+    def copies(self) -> NDArray[np.float32]:
+        """For each row, how many shipped functions hold its caller's code: at least one, if live."""
+        callers, positions = np.unique(self.callers, return_inverse=True)
+        counts = [len(self.costs.keys() & self.reach(caller)) for caller in callers.tolist()]
+        return np.maximum(np.array(counts, np.float32)[positions], self.live)
+
     def is_live(self, function: int) -> bool:
         """Whether any copy of its code is shipped. The estimate discards nothing."""
         return not (self.build.project.links and self.costs.keys().isdisjoint(self.reach(function)))

@@ -44,10 +44,12 @@ def effects(
     other: CallGraph,
     flips: Sequence[Flip],
     shares: Mapping[int, float] | None = None,
+    apportion: bool = False,
 ) -> list[Effect]:
     """Splits the difference between two builds among the flips that made it.
 
-    `shares` discounts functions that modules outside the build define too.
+    `shares` discounts functions that modules outside the build define too. A part that shares a
+    function with rivals is left out or, with `apportion`, gets its estimated share of the change.
     """
     shares = shares or {}
 
@@ -78,6 +80,12 @@ def effects(
             )
             if rivals <= _TOLERATED_RIVALRY * part.estimated_bytes:
                 growth[part] = grown(region)
+            elif apportion:
+                growth[part] = sum(
+                    grown([f]) * part.estimated_bytes / sum(claims[f])
+                    for f in sorted(region)
+                    if f in claims
+                )
         clean = all(
             len(claims.get(f, ())) <= 1 for region in (*parts, flip.callees) for f in region
         )
@@ -90,6 +98,7 @@ def credits(
     other: CallGraph,
     flips: Sequence[Flip],
     shares: Mapping[int, float] | None = None,
+    apportion: bool = False,
 ) -> list[Credit]:
     """Bytes saved by inlining, for each part that was measured cleanly.
 
@@ -98,7 +107,7 @@ def credits(
     the surplus; if not, the body only offsets each part's cost in proportion.
     """
     found = []
-    for effect in effects(base, other, flips, shares):
+    for effect in effects(base, other, flips, shares, apportion):
         flip = effect.flip
         cost = {part: bytes_ if part.inline else -bytes_ for part, bytes_ in effect.growth.items()}
         if not cost:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.policy.policy import Override
+
+_POPULARITY = 0.5  # a callee with n calls is flipped n ** this times as readily as one with one
 
 
 @dataclass(frozen=True)
@@ -89,12 +92,13 @@ def flip_of(callees: tuple[int, ...], chosen: Sequence[Part], every: Sequence[Pa
 def candidates(
     graph: CallGraph, priority: NDArray[np.floating], random: np.random.Generator
 ) -> Iterator[tuple[int, ...]]:
-    """Callees in a random order that favours those with a row of high `priority`."""
+    """Callees in a random order that favours those with many calls, and a high `priority`."""
     keys: dict[int, float] = {}
-    by_row = priority.tolist()
+    by_row, copies = priority.tolist(), graph.copies.tolist()
     for callee, edges in graph.rows.items():
         fold_class = graph.fold_class[callee]
         best = max(by_row[rows[0]] for rows in edges.values())
+        best += _POPULARITY * math.log(sum(copies[rows[0]] for rows in edges.values()))
         keys[fold_class[0]] = max(best, keys.get(fold_class[0], best))
     noisy = np.array(list(keys.values())) + random.gumbel(size=len(keys))
     firsts = list(keys)

@@ -128,7 +128,7 @@ class CounterfactualSettings:
     novelty: float = 1.5  # preference for callees that were not measured yet
     decay: float = 0.85  # of a measurement's weight, for each pass over the corpus since
     anchor: float = 0.6  # weight of staying near the last policy, against the measurements'
-    most_bytes: float = 1000.0  # cap on one measurement's weight
+    most_bytes: float = 2000.0  # cap on one measurement's weight
     memory: int = 150_000  # measured decisions that are kept
     steps: int = 1200  # gradient steps in each iteration
     batch: int = 128  # measured decisions in each step, and as many anchors

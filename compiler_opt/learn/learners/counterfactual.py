@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,7 +72,7 @@ class CounterfactualLearner:
         anchors = Examples(
             np.concatenate(values),
             targets_from_scores(np.concatenate(scores)),
-            np.concatenate([graph.estimated_bytes * graph.live for graph in graphs]),
+            np.concatenate([graph.estimated_bytes * np.sqrt(graph.copies) for graph in graphs]),
             settings.anchor,
         )
         policy, loss = self._fitter.fit(
@@ -107,7 +108,7 @@ class CounterfactualLearner:
         return {
             "flips": sum(len(trial.flips) for trial in trials),
             "credits": sum(
-                self._remember(round_, t.base, t.other, t.flips, _SAMPLE_POWER) for t in trials
+                self._remember(round_, t.base, t.other, t.flips, chosen=True) for t in trials
             ),
         }
 
@@ -117,11 +118,12 @@ class CounterfactualLearner:
         base: CallGraph,
         other: CallGraph,
         made: Sequence[flips.Flip],
-        power: float = 0,
+        chosen: bool = False,
     ) -> int:
         """Stores each measured decision, with its features in the build that got it right.
 
-        A flip of a share `c` of the calls to a callee weighs `c ** -power` times its bytes.
+        Flips that were `chosen` are samples, and do not overlap. Those that a new policy made are
+        whole, and the largest overlap; leaving those out would let it repeat its worst mistakes.
         """
         everywhere = round_.definitions.get(base.build.project.name, {})
         shares = {
@@ -129,7 +131,7 @@ class CounterfactualLearner:
             for function, places in base.places.items()
             if function in everywhere and round_.builder.objective.shares_functions
         }
-        found = credits(base, other, made, shares)
+        found = credits(base, other, made, shares, apportion=not chosen)
         self._explorer.remember(base, found)
         cap = self._settings.most_bytes
         for graph in (base, other):
@@ -137,9 +139,11 @@ class CounterfactualLearner:
             bytes_saved: list[float] = []
             for credit in found:
                 if credit.winner is graph:
-                    some = round_.random.permutation(credit.rows)[:_ROWS_PER_CREDIT].tolist()
+                    some = round_.random.permutation(credit.rows)[
+                        : _ROWS_PER_CREDIT + math.isqrt(len(credit.part.callers) - 1)
+                    ].tolist()
                     rows += some
-                    weight = credit.bytes_saved * credit.flip.coverage**-power
+                    weight = credit.bytes_saved * credit.flip.coverage ** -(_SAMPLE_POWER * chosen)
                     bytes_saved += [min(max(weight, -cap), cap) / len(some)] * len(some)
             values = graph.values([feature.name for feature in self._features])[rows]
             self._values = self._append(self._values, values)
