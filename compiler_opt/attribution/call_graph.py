@@ -54,7 +54,7 @@ class CallGraph:
 
     @functools.cached_property
     def copies(self) -> NDArray[np.float32]:
-        """For each row, how many shipped functions hold its caller's code: at least one, if live."""
+        """For each row, how many shipped functions hold its caller's code; one or more if live."""
         callers, positions = np.unique(self.callers, return_inverse=True)
         counts = [len(self.costs.keys() & self.reach(caller)) for caller in callers.tolist()]
         return np.maximum(np.array(counts, np.float32)[positions], self.live)

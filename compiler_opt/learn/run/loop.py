@@ -240,7 +240,8 @@ class Loop:
             total.object_percent,
             is_best and score > 0,
         )
-        tally.curve.append(dataclasses.asdict(point))
+        if is_best or policy is self.policy:  # a phase tried in vain is no checkpoint
+            tally.curve.append(dataclasses.asdict(point))
         figures = {"saving/linked": total.linked_percent, "saving/object": total.object_percent}
         return figures | {f"project/{p.name}": p.linked_percent for p in evaluation.projects}
 
