@@ -16,8 +16,8 @@ from compiler_opt.policy.census import FACTS, Census
 from compiler_opt.rollout.build import Build
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.decisions import Decisions, name_key
-from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.readers import read_sizes
 
 _MOST = 0xFFFF
 _FILES_PER_COMMAND = 200
@@ -74,8 +74,8 @@ def _outside_users(build: Build) -> collections.Counter[int]:
 
     A real link discards an external function that has none, once its own module has inlined it.
     """
-    objects = (Elf(m.object_file) for m in build.compiled if m.size and build.project.links)
-    return collections.Counter(name_key(name) for elf in objects for name in elf.undefined())
+    objects = (read_sizes(m.object_file) for m in build.compiled if m.size and build.project.links)
+    return collections.Counter(name_key(name) for code in objects for name in code.undefined())
 
 
 def count_definitions(llvm: Llvm, project: Project) -> dict[int, int]:

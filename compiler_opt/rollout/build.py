@@ -13,8 +13,9 @@ from compiler_opt.corpus.format import Project
 from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.link import Link, Linked
+from compiler_opt.toolchain.readers import read_sizes
+from compiler_opt.toolchain.sizes.interface import Sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,22 +64,26 @@ class Build:
             sizes.add(binary, self.machine_code(link))
         return sizes
 
-    def binaries(self) -> Iterator[tuple[Link, Elf]]:
+    def binaries(self) -> Iterator[tuple[Link, Sizes]]:
         """Those that count."""
-        return ((link, Elf(done.binary)) for link, done in self.linked.items() if link.shipped)
+        return (
+            (link, read_sizes(done.binary)) for link, done in self.linked.items() if link.shipped
+        )
 
     def machine_code(self, link: Link) -> list[LinkInput]:
         """The objects that `link` was given, with those that LTO made in place of bitcode."""
         position = {module.name: index for index, module in enumerate(self.project.modules)}
         inputs = [
             LinkInput(
-                Elf(self.compiled[i].object_file), self.compiled[i].function_sizes, self.scope(i)
+                read_sizes(self.compiled[i].object_file),
+                self.compiled[i].function_sizes,
+                self.scope(i),
             )
             for i in map(position.__getitem__, link.modules)
             if not (link.lto and self.project.modules[i].pre_link) and self.compiled[i].size
         ]
-        made = map(Elf, self.linked[link].lto_objects)
-        return inputs + [LinkInput(elf, elf.function_sizes(), WHOLE_PROGRAM) for elf in made]
+        made = map(read_sizes, self.linked[link].lto_objects)
+        return inputs + [LinkInput(code, code.function_sizes(), WHOLE_PROGRAM) for code in made]
 
 
 def logs_of(builds: Sequence[Build]) -> list[Decisions]:

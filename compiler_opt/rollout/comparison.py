@@ -11,8 +11,8 @@ from pathlib import Path
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.savings import Artefact, Evaluation, Frame, Saving, SetAside
 from compiler_opt.toolchain import process
-from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.readers import read_sizes
 
 _FRAMES_SHOWN = 10
 # The C++ library defines every function that its headers offer for inlining.
@@ -66,7 +66,7 @@ def link_error(llvm: Llvm, before: Build, after: Build) -> str | None:
             return f"{link.artefact} no longer fits its memory regions"
         fresh = {s for s in new.undefined() - old.undefined() if not _STANDARD_LIBRARY.match(s)}
         for module, compiled in zip(after.project.modules, after.compiled, strict=True):
-            if fresh and (module.pre_link or fresh & Elf(compiled.object_file).undefined()):
+            if fresh and (module.pre_link or fresh & read_sizes(compiled.object_file).undefined()):
                 for symbol in sorted(fresh & _inline_only(llvm, module.bitcode)):
                     return (
                         f"{link.artefact} has a new undefined symbol, {os.fsdecode(symbol)}: "
@@ -99,6 +99,6 @@ def _frames(build: Build) -> dict[bytes, int]:
     kept = {symbol.name for _, binary in build.binaries() for symbol in binary.functions()}
     found = [pair for module in build.compiled for pair in module.frames()]
     for linked in build.linked.values():
-        found += [pair for made in linked.lto_objects for pair in Elf(made).frames().items()]
+        found += [pair for made in linked.lto_objects for pair in read_sizes(made).frames().items()]
     by_size = sorted(found, key=lambda pair: pair[1])
     return {name.partition(b".")[0]: size for name, size in by_size if name in kept}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.toolchain.decisions import name_key
-from compiler_opt.toolchain.elf import Elf, Symbol
+from compiler_opt.toolchain.sizes.interface import Sizes, Symbol
 
 WHOLE_PROGRAM = -1  # in place of a module's index, where LTO has mixed the modules' functions
 
@@ -29,8 +29,8 @@ def function_ids(functions: NDArray[Any], module: int) -> NDArray[np.uint64]:
 class LinkInput:
     """An object file of machine code that a link may have taken."""
 
-    elf: Elf
-    function_sizes: NDArray[Any]  # of elf.FUNCTION_SIZE, in the order of `elf.functions()`
+    code: Sizes
+    function_sizes: NDArray[Any]  # of FUNCTION_SIZE, in the order of `code.functions()`
     module: int  # for `function_ids`
 
 
@@ -52,7 +52,7 @@ class SizeMap:
     fold_counts: dict[int, int] = field(default_factory=dict)  # distinct functions at that address
     binaries: int = 0
 
-    def add(self, binary: Elf, inputs: Sequence[LinkInput]) -> None:
+    def add(self, binary: Sizes, inputs: Sequence[LinkInput]) -> None:
         """Credits the functions that `binary` kept. Those that it folded share one body's bytes."""
         symbols = binary.functions()
         kept = dict(_match(symbols, inputs, binary.linker_trims_functions))
@@ -81,9 +81,9 @@ def _match(
     shared: dict[int, _Definition] = {}  # by name; the linker keeps the first
     static = collections.defaultdict(list)  # by name, with the source file of each
     for position, given in enumerate(inputs):
-        sizes, own = given.function_sizes, given.elf.functions()
+        sizes, own = given.function_sizes, given.code.functions()
         columns = (function_ids(sizes, given.module), sizes["key"], sizes["bytes"], sizes["body"])
-        trimmable = given.elf.trimmable_bytes() if trims else [0] * len(own)
+        trimmable = given.code.trimmable_bytes() if trims else [0] * len(own)
         rows = zip(own, trimmable, *(column.tolist() for column in columns), strict=True)
         for symbol, code, function, key, size, body in rows:
             if symbol.local:

@@ -18,7 +18,7 @@ from compiler_opt.policy.storage import load_arrays, save_arrays
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, function_ids
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.readers import read_sizes
 
 FORMAT_VERSION = 1
 BASELINE = "baseline.npz"
@@ -132,22 +132,25 @@ def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
         for position, compiled in enumerate(build.compiled):
             if compiled.size:
                 given = LinkInput(
-                    Elf(compiled.object_file), compiled.function_sizes, build.scope(position)
+                    read_sizes(compiled.object_file), compiled.function_sizes, build.scope(position)
                 )
                 functions.append(_functions(build, given, len(modules), names))
             own = [] if compiled.decisions is None else [compiled.decisions]
             record(build, build.project.modules[position].name, compiled.size, own)
         for link, linked in build.linked.items():
             if link.lto:  # what it made of all its bitcode stands as one more module
-                made = [Elf(data) for data in linked.lto_objects]
+                made = [read_sizes(data) for data in linked.lto_objects]
                 bodies = 0
-                for elf in made:
-                    sizes = elf.function_sizes()
+                for code in made:
+                    sizes = code.function_sizes()
                     sizes["body"] += bodies  # or those of different objects would pass for aliases
                     bodies += len(sizes)
-                    given = LinkInput(elf, sizes, WHOLE_PROGRAM)
+                    given = LinkInput(code, sizes, WHOLE_PROGRAM)
                     functions.append(_functions(build, given, len(modules), names))
-                size, in_link = sum(elf.text_bytes() for elf in made), build.link_logs.get(link, ())
+                size, in_link = (
+                    sum(code.text_bytes() for code in made),
+                    build.link_logs.get(link, ()),
+                )
                 record(build, f"{link.artefact} (LTO)", size, in_link)
     features = tuple(policy.used_names) if policy else ()
     return Snapshot(
@@ -168,7 +171,7 @@ def _functions(build: Build, given: LinkInput, module: int, names: dict[str, int
     for field in ("local", "body", "bytes"):
         rows[field] = sizes[field]
     # The plugin knows a function by its name less the suffix that ThinLTO adds.
-    symbols = (s.name.partition(b".llvm.")[0] for s in given.elf.functions())
+    symbols = (s.name.partition(b".llvm.")[0] for s in given.code.functions())
     rows["name"] = [
         names.setdefault(symbol.decode(errors="surrogateescape"), len(names)) for symbol in symbols
     ]

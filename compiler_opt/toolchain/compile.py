@@ -19,10 +19,11 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.channel import ChannelAdvisor, ChannelError, compile_through_channel
 from compiler_opt.toolchain.decisions import Decisions, parse_log
-from compiler_opt.toolchain.elf import FUNCTION_SIZE, Elf
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import training_plugin
+from compiler_opt.toolchain.readers import is_machine_code, read_sizes
+from compiler_opt.toolchain.sizes.interface import FUNCTION_SIZE
 
 _FRAME = re.compile(rb"([^:\s]+)\t(\d+)\t")
 
@@ -73,9 +74,9 @@ Advisor = PluginAdvisor | ChannelAdvisor | DeployedAdvisor | LauncherAdvisor | P
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    object_file: bytes  # ELF, or bitcode before an LTO link
-    size: int  # code, read-only data and unwind tables; 0 for bitcode
-    function_sizes: NDArray[Any]  # of elf.FUNCTION_SIZE
+    object_file: bytes  # machine code, or bitcode before an LTO link
+    size: int  # the `text` column of llvm-size; 0 for bitcode
+    function_sizes: NDArray[Any]  # of FUNCTION_SIZE
     decisions: Decisions | None  # None from plain clang
     seconds: float
     rules: str = ""  # of the advisor, if it was the plugin
@@ -121,18 +122,18 @@ def compile_module(
             cause = "clang never ran the inliner (is the module compiled with -O0?)"
         if cause is None:
             data = module.object_file(out).read_bytes()
-            elf = Elf(data) if data.startswith(b"\x7fELF") else None
-            if elf or module.pre_link:
+            code = read_sizes(data) if is_machine_code(data) else None
+            if code or module.pre_link:
                 return Compiled(
                     object_file=data,
-                    size=elf.text_bytes() if elf else 0,
-                    function_sizes=elf.function_sizes() if elf else np.zeros(0, FUNCTION_SIZE),
+                    size=code.text_bytes() if code else 0,
+                    function_sizes=code.function_sizes() if code else np.zeros(0, FUNCTION_SIZE),
                     decisions=decisions,
                     seconds=time.monotonic() - started,
                     rules=advisor.rules if isinstance(advisor, PluginAdvisor) else "",
                     stack_usage=usage.read_bytes() if usage.exists() else b"",
                 )
-            cause = "its object file is not ELF, the only format whose sizes can be measured"
+            cause = "its object file is not ELF or WebAssembly, the formats that can be measured"
     raise CompileError(module.name, cause, process.excerpt(done.stderr), _reproducer(llvm, module))
 
 

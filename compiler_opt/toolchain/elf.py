@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,30 +15,11 @@ from numpy.typing import NDArray
 
 from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.sizes import dynamic, tables, unwind
+from compiler_opt.toolchain.sizes.interface import FUNCTION_SIZE, Symbol
 from compiler_opt.toolchain.sizes.tables import Place
 
 # The section of a function's jump tables. LLVM puts how hot the function is before its name.
 _JUMP_TABLES = re.compile(rb"\.l?rodata\.(?:(?:hot|unlikely|startup|exit|split|unknown)\.)?(.*)")
-
-FUNCTION_SIZE = np.dtype(
-    [
-        ("key", "<u8"),  # of the name
-        ("local", "?"),
-        ("body", "<u4"),  # equal for aliases of one function
-        ("bytes", "<u4"),  # code, unwind entry, exception table and jump tables
-    ]
-)
-
-
-@dataclass(frozen=True)
-class Symbol:
-    name: bytes
-    local: bool
-    file: int  # how many FILE symbols stand before it
-    section: int
-    value: int
-    size: int
-    source: bytes  # the name of the FILE symbol that a local symbol stands under; else empty
 
 
 class Elf:

@@ -1,1 +1,1 @@
-"""The parts of the ELF reader, `toolchain/elf.py`."""
+"""The parts of the size readers, `toolchain/elf.py` and `toolchain/wasm.py`."""
