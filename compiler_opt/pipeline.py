@@ -24,7 +24,7 @@ from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import folder, repair, without_plugin
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
-from compiler_opt.learn.run.phases import lto_kinds
+from compiler_opt.learn.run.phases import decides_in_links, lto_kinds
 from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, paths, training
@@ -169,6 +169,7 @@ def _run_stages(
     ) as loop:
         result, plan, budget = loop.run(), loop.plan, loop.builder.budget
         kinds = lto_kinds([*plan.training, *plan.judged])
+        in_links = decides_in_links([*plan.training, *plan.judged])
         release = result.evaluation if exports and "full" not in kinds else Evaluation(())
         if extended and exports:
             attempts = division(budget.total, plan.training, plan.validation).release_builds
@@ -185,7 +186,7 @@ def _run_stages(
         release=release,
         policy=out / "policy",
         plugin=built,
-        flag=built.lto_link_flag if kinds else built.compile_flag,
+        flag=built.lto_link_flag if in_links else built.compile_flag,
         export=out / "export" if exports else None,
         export_notes=notes,
         report=report(out, workers=workers),

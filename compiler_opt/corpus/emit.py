@@ -15,10 +15,11 @@ from compiler_opt.corpus.builds.units import Unit, implied_flags
 from compiler_opt.corpus.builds.zig import zig_behind
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
-from compiler_opt.toolchain.bitcode import require_elf
-from compiler_opt.toolchain.elf import Elf
+from compiler_opt.toolchain.bitcode import identify, require_measurable_format
+from compiler_opt.toolchain.link.replay import lld_name
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Lto
+from compiler_opt.toolchain.readers import is_machine_code, read_sizes
 
 # The driver acts on these itself, or splits the compile into several jobs for them.
 _DRIVER_EFFECTS = cc1.Flags(
@@ -94,15 +95,18 @@ class FrontEnd:
 
     def code_size(self, object_file: bytes) -> int:
         """Bitcode is measured by the code that lld makes of it without optimising."""
-        if object_file.startswith(b"\x7fELF"):
-            return Elf(object_file).text_bytes()
+        if is_machine_code(object_file):
+            return read_sizes(object_file).text_bytes()
         with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
             Path(scratch, "in.o").write_bytes(object_file)
-            command = [str(self.llvm.tool("ld.lld")), "-r", "--lto-O0", "in.o", "-o", "out.o"]
+            processor = (identify(Path(scratch, "in.o")).triple or "").partition("-")[0]
+            is_wasm = processor.startswith("wasm")
+            command = [str(self.llvm.tool(lld_name(is_wasm))), *["-m", processor] * is_wasm]
+            command += ["-r", "--lto-O0", "in.o", "-o", "out.o"]
             done = process.run(command, self.limits, cwd=Path(scratch))
             if done.status != 0:
                 raise UnitError(process.excerpt(done.stderr))
-            return Elf(Path(scratch, "out.o").read_bytes()).text_bytes()
+            return read_sizes(Path(scratch, "out.o").read_bytes()).text_bytes()
 
     def _run(self, unit: Unit, job: Sequence[str], scratch: str) -> None:
         command = [str(self.llvm.clang), *job, f"-fmodules-cache-path={scratch}"]
@@ -138,7 +142,7 @@ class FrontEnd:
             jobs = [job for job in jobs if os.path.basename(job[-1]) == name]
         if len(jobs) != 1:
             raise UnitError(f"it takes {len(jobs)} runs of the compiler, not one")
-        require_elf(cc1.values(jobs[0], "-triple")[-1], unit.source_path)
+        require_measurable_format(cc1.values(jobs[0], "-triple")[-1], unit.source_path)
         # Much that GCC warns of is an error in clang.
         job = [*cc1.without_outputs(jobs[0]), "-Wno-everything"]
         return self._headers_as_text(unit, job), tuple(sorted(dropped))

@@ -22,7 +22,7 @@ from compiler_opt.corpus.description import (
 from compiler_opt.corpus.lto import add_summary
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
-from compiler_opt.toolchain.bitcode import identify, require_elf
+from compiler_opt.toolchain.bitcode import identify, require_measurable_format
 from compiler_opt.toolchain.link import Link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
@@ -138,7 +138,7 @@ def _load(folder: Path, llvm: Llvm, description: Description | None = None) -> I
 
 def _checked_triple(bitcode: Path, llvm: Llvm) -> str | None:
     identity = identify(bitcode)
-    require_elf(identity.triple or "", str(bitcode))
+    require_measurable_format(identity.triple or "", str(bitcode))
     if identity.major and identity.major > llvm.major:
         read = ["-cc1", "-emit-llvm-only", "-disable-llvm-passes", "-w", "-x", "ir", str(bitcode)]
         done = process.run([str(llvm.clang), *read])

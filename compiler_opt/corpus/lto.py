@@ -14,10 +14,10 @@ from compiler_opt.corpus.emit import Emitted
 from compiler_opt.corpus.store import link_or_copy
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
-from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.link import PARTIAL_PROGRAM
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import lto_flags
+from compiler_opt.toolchain.readers import read_sizes
 
 _FIX = "say which modules link together with --project, or leave some out with --exclude"
 
@@ -34,6 +34,11 @@ def link_time_modules(
     llvm: Llvm, project: str, inputs: Sequence[tuple[Path, Emitted]], scratch: Path, jobs: int
 ) -> tuple[str, list[LinkTimeModule]]:
     """What the project was linked as, and its modules, whose files are in `scratch`."""
+    if inputs[0][1].triple.startswith("wasm"):
+        raise CompilerOptError(
+            f"project {project} is WebAssembly with LTO, which only its own link can measure",
+            "give the build folder, a recording or --link; or estimate it with --flags=-fno-lto",
+        )
     for at, (bitcode, _) in enumerate(inputs):
         link_or_copy(bitcode, scratch / f"{at}.o")
     linked = [at for at, (_, emitted) in enumerate(inputs) if emitted.lto]
@@ -55,7 +60,9 @@ def link_time_modules(
     modules = []
     for unit, ir, native in made:
         size = (
-            Elf((scratch / native).read_bytes()).text_bytes() if (scratch / native).exists() else 0
+            read_sizes((scratch / native).read_bytes()).text_bytes()
+            if (scratch / native).exists()
+            else 0
         )
         if size:  # else nothing of it is used
             index = None if unit is None else scratch / f"{unit}.o.thinlto.bc"

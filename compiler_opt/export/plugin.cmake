@@ -129,6 +129,21 @@ function(_compiler_opt_compile target plugin use)
   endforeach()
 endfunction()
 
+# Whether a target is WebAssembly: by its flags, else the toolchain's target, else clang's default.
+function(_compiler_opt_is_wasm target kind out)
+  _compiler_opt_words(${target} LINK "C;CXX;${kind}_LINKER" "-target[= ;]" words)
+  set(triple "${CMAKE_C_COMPILER_TARGET}${CMAKE_CXX_COMPILER_TARGET}")
+  if(words MATCHES ".*-target[=;]([^;]+)")
+    set(triple "${CMAKE_MATCH_1}")
+  elseif(NOT triple)
+    set(compilers ${CMAKE_C_COMPILER} ${CMAKE_CXX_COMPILER})
+    list(POP_FRONT compilers compiler)
+    execute_process(COMMAND "${compiler}" -dumpmachine OUTPUT_VARIABLE triple ERROR_QUIET)
+  endif()
+  string(REGEX MATCH "^wasm" found "${triple}")
+  set(${out} "${found}" PARENT_SCOPE)
+endfunction()
+
 # Bitcode becomes machine code in whatever links it, so a library's policy reaches that link.
 function(_compiler_opt_link target kind)
   _compiler_opt_libraries(${target} libraries listed)
@@ -154,6 +169,16 @@ function(_compiler_opt_link target kind)
   string(REGEX REPLACE "\\$<COMPILE_LANGUAGE:[^>]*>" "1" lto "$<OR:${lto}>")
   get_target_property(plugin ${owner} COMPILER_OPT_PLUGIN)
   get_target_property(use ${owner} COMPILER_OPT_LTO_USE)
+
+  _compiler_opt_is_wasm(${target} ${kind} is_wasm)
+  if(is_wasm AND use STREQUAL "EITHER")
+    message(STATUS "compiler-opt: wasm-ld loads no plugin, so only ${target}'s compiles use it")
+    return()
+  elseif(is_wasm)
+    message(FATAL_ERROR
+      "compiler-opt: this policy needs a part in ${target}'s LTO link, but wasm-ld loads no "
+      "plugin.\nFix: make a policy for this build with `compiler-opt run`, or build without LTO.")
+  endif()
 
   # Only lld loads plugins. A linker that the project has named is never replaced.
   set(choice "-fuse-ld=|--ld-path=")

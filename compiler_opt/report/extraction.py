@@ -34,7 +34,7 @@ def describe(result: Extraction) -> list[str]:
 def _links(result: Extraction) -> list[str]:
     if result.estimate:
         return [f"Sizes will be an estimate: {result.estimate}."]
-    lines = ["Artefacts, in bytes of text and data (--artefact REGEX chooses others):"]
+    lines = ["Artefacts, in shipped bytes (--artefact REGEX chooses others):"]
     lines += [f"  {_artefact(artefact)}" for artefact in result.artefacts]
     by_reason = collections.defaultdict(list)
     for name, reason in result.left_out.items():
@@ -55,6 +55,7 @@ def _artefact(artefact: Replayed) -> str:
         "stale": f"not verified: the build's own, of {own}, is out of date",
         "missing": "not verified: the build has not made it",
         "other linker": f"against {own} by the build's own linker",
+        "post-processed": f"against {own} once the build has optimised it further",
     }[artefact.state]
     line = (
         f"{artefact.path}: {_modules(artefact.modules)}, "

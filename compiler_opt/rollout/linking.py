@@ -12,7 +12,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.build import Build
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled, DeployedAdvisor, PluginAdvisor
 from compiler_opt.toolchain.decisions import Decisions, parse_logs
-from compiler_opt.toolchain.link import Icf, Link, Linked, LinkError, partial_link, run_link
+from compiler_opt.toolchain.link import Icf, Link, Linked, LinkError, estimated_link, run_link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.process import Limits
@@ -63,13 +63,13 @@ class Linker:
         linked: dict[Link, Linked] = {}
         logs: dict[Link, Sequence[Decisions]] = {}
         relinked: set[str] = set()
-        for link in project.links or (partial_link(project.name, names, self.icf),):
+        for link in project.links or (estimated_link(self.llvm, project.name, objects, self.icf),):
             if (
                 previous
                 and link in previous.linked
                 and changed.isdisjoint(link.modules)
                 and relinked.isdisjoint(link.needs)
-                and (not link.lto or advisor == previous.link_advisor)
+                and (not link.takes_policy or advisor == previous.link_advisor)
             ):
                 linked[link], logs[link] = previous.linked[link], previous.link_logs.get(link, ())
                 continue

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.readers import is_machine_code
 
 MAX_MODULE_BYTES = 1 << 30
 
@@ -21,7 +22,6 @@ _CHAR6 = string.ascii_lowercase + string.ascii_uppercase + string.digits + "._"
 _OTHER_FORMATS = {
     "Mach-O": "apple|darwin|macho",
     "COFF": "windows|win32|mingw|cygwin|uefi|coff",
-    "Wasm": "^wasm",
     "XCOFF": "aix",
 }
 _REMAKE = "make the file again, with compiler-opt extract or clang -emit-llvm"
@@ -33,12 +33,13 @@ class Identity:
     major: int | None  # of the LLVM that wrote it
 
 
-def require_elf(triple: str, what: str) -> None:
+def require_measurable_format(triple: str, what: str) -> None:
     """Refuses a target whose objects cannot be measured."""
     for name, pattern in _OTHER_FORMATS.items():
         if re.search(pattern, triple) and not triple.endswith("-elf"):
             raise CompilerOptError(
-                f"{what} is for {triple}, whose objects are {name}; only ELF can be measured",
+                f"{what} is for {triple}, whose objects are {name}; "
+                "only ELF and WebAssembly can be measured",
                 "build the same code for an ELF target, such as Linux or bare metal",
             )
 
@@ -65,8 +66,9 @@ def identify(path: Path) -> Identity:
 
 
 def _read_text(path: Path, data: mmap.mmap) -> Identity:
-    if data[:4] == b"\x7fELF":
+    if is_machine_code(data[:4]):
         kind = "an object file" if data[16:18] in (b"\1\0", b"\0\1") else "a linked binary"
+        kind = kind if data[:4] == b"\x7fELF" else "WebAssembly"
         raise CompilerOptError(
             f"{path} is {kind}, not LLVM IR: its inlining is already done",
             "compiler-opt extract compile_commands.json --out CORPUS",

@@ -260,11 +260,14 @@ def test_no_folder_of_the_users_is_replaced(tree, out, cli):
         ("clang-22 --target=x86_64-pc-windows-msvc", "COFF"),
         ("x86_64-w64-mingw32-gcc", "COFF"),
         ("clang-cl.exe", "COFF"),
-        ("clang-22 --target=wasm32", "Wasm"),
-        ("emcc", "Wasm"),
     ],
 )
 def test_other_object_formats_are_refused(tree, out, cli, compiler, kind):
     outcome = cli("extract", plain(tree, compiler=compiler), "--out", out)
     assert outcome.status == 1 and not out.exists()
     assert f"objects are {kind}; only ELF" in outcome.err and "a.c" in outcome.err
+
+
+def test_emscripten_is_refused(tree, out, cli):
+    outcome = cli("extract", plain(tree, compiler="emcc"), "--out", out)
+    assert outcome.status == 1 and "Emscripten" in outcome.err and "wasm32-wasi" in outcome.err

@@ -76,7 +76,7 @@ def _as_utf8(path: Path, text: io.TextIOWrapper) -> Any:
     head = text.read(4096)
     if not head.strip() and len(head) < 4096:
         raise CompilerOptError(f"{path} is empty", _HOW_TO_MAKE)
-    if head.startswith(("\x7fELF", "BC\udcc0", "!<arch>")):
+    if head.startswith(("\x7fELF", "\0asm", "BC\udcc0", "!<arch>")):
         kind = "bitcode" if head.startswith("BC") else "a linked binary or an object file"
         fix = "give the folder that holds it" if head.startswith("BC") else _HOW_TO_MAKE
         raise CompilerOptError(f"{path} is {kind}, not a compilation database", fix)

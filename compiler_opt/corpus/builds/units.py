@@ -24,7 +24,8 @@ _ZIG_SCRIPT = re.compile(r"zig[-_]?(cc|c\+\+|cxx|cpp|clang(\+\+)?)([-.].*)?")
 _OTHER_TOOL = re.compile(r"(gcc-(ar|nm|ranlib)|clang-(format|tidy|scan-deps|tblgen))(-[\d.]+)?$")
 _NO_LAUNCHER = re.compile(r"echo|printf|which|zig|clang-.*")
 _REDIRECTS = (">", "1>", "2>", "&>")
-_OTHER_FORMATS = {"cl": "COFF", "clang-cl": "COFF", "emcc": "Wasm", "em++": "Wasm"}
+_OTHER_FORMATS = {"cl": "COFF", "clang-cl": "COFF"}
+_EMSCRIPTEN = ("emcc", "em++")
 _SOURCES = {".c", ".i", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".ii"}
 _SOURCES |= {".m", ".mm", ".cppm", ".ccm", ".cxxm", ".ll", ".bc"}
 _ASSEMBLY = {".s", ".sx", ".asm"}
@@ -157,10 +158,16 @@ def reason_to_skip(unit: Unit) -> str | None:
     """Why the command gives no IR, or None if it does."""
     words, suffix = unit.arguments, os.path.splitext(unit.source)[1]
     name = os.path.basename(words[0]).removesuffix(".exe") if words else ""
+    if name in _EMSCRIPTEN:
+        raise CompilerOptError(
+            f"{unit.source_path} is compiled by Emscripten's {name}, "
+            "whose link cannot be replayed, since it rewrites what wasm-ld makes",
+            "build the same code with clang --target=wasm32-wasi",
+        )
     if name in _OTHER_FORMATS:
         raise CompilerOptError(
             f"{unit.source_path} is compiled by {name}, whose objects are {_OTHER_FORMATS[name]}; "
-            "only ELF can be measured",
+            "only ELF and WebAssembly can be measured",
             "build the same code for an ELF target, such as Linux or bare metal",
         )
     language = next((word[2:] for word in words if word.startswith("-x")), None)

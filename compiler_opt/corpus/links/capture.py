@@ -30,7 +30,7 @@ from compiler_opt.toolchain.link.recipe import (
     mapped,
     parts_of,
 )
-from compiler_opt.toolchain.link.replay import packed
+from compiler_opt.toolchain.link.replay import lld_name, packed
 from compiler_opt.toolchain.threads import run_each
 
 
@@ -101,7 +101,7 @@ class Capture:
                 modules += self.links[needed].modules
         lto = any(self._is_bitcode(draft, self.units[path]) for path in self._objects(output))
         # A plugin fits only the lld of its own LLVM.
-        ours = llvm.find_tool("ld.lld")
+        ours = llvm.find_tool(lld_name(draft.linker.is_wasm))
         is_ours = draft.linker.is_lld and (lto or (ours and ours.samefile(draft.linker.program)))
         if lto and not is_ours:
             raise Unusable({output: f"{draft.linker.program} is given bitcode, and is not lld"})

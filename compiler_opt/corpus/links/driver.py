@@ -26,6 +26,11 @@ class LinkerCommand:
     program: str  # absolute
     arguments: tuple[str, ...]  # with no response file
     replaced: str | None = None  # the build's own linker, if lld stands in for it
+    post_processor: str | None = None  # what the compiler runs on the linker's output
+
+    @property
+    def is_wasm(self) -> bool:
+        return _is_wasm_ld(self.program)
 
     @property
     def has_gcc_plugin(self) -> bool:
@@ -34,40 +39,60 @@ class LinkerCommand:
 
     @property
     def is_lld(self) -> bool:
-        return any(
+        return self.is_wasm or any(
             "lld" in os.path.basename(p) for p in (self.program, os.path.realpath(self.program))
         )
 
 
 def linker_command(link: LinkCommand, llvm: Llvm) -> LinkerCommand:
     """Raises CompilerOptError if the compiler refuses the command, or the linker is missing."""
-    words, replaced = list(link.words), None
+    words, replaced, post_processor = list(link.words), None, None
     behind = None if link.runs_linker_itself else zig.zig_behind(words[0], link.directory)
     if behind and (job := zig.linker_job(words, link.output, link.directory, behind)):
         words = job
     elif not link.runs_linker_itself:
         words = _last_job(link.words, link.directory)
-        if any("LLVMgold" in word for word in words):
+        if _is_wasm_ld(words[0]) and _is_wasm_opt(_jobs(link.words, link.directory)[-1][0]):
+            post_processor = "wasm-opt"
+        elif any("LLVMgold" in word for word in words):
             # Only lld can load a policy into an LTO link, so policy.cmake chooses it.
             replaced = os.path.basename(words[0])
             lld = ["-fuse-ld=lld", f"--ld-path={llvm.tool('ld.lld')}"]
             words = _last_job([*_LINKER_CHOICE.removed_from(link.words), *lld], link.directory)
     elif any("LLVMgold" in word for word in words):
         replaced, words[0] = os.path.basename(words[0]), str(llvm.tool("ld.lld"))
+    if "wasm-component-ld" in os.path.basename(words[0]):
+        raise CompilerOptError(
+            "it is a WebAssembly component, and only a module can be measured "
+            "(link one with -fuse-ld=lld)"
+        )
     program = shutil.which(os.path.join(link.directory, words[0]) if "/" in words[0] else words[0])
     if program is None:
         raise CompilerOptError(f"its linker {words[0]} is not installed")
     arguments = tuple(UnitReader().expand(words[1:], link.directory))
-    return LinkerCommand(os.path.abspath(program), arguments, replaced)
+    return LinkerCommand(os.path.abspath(program), arguments, replaced, post_processor)
 
 
-def _last_job(words: Sequence[str], directory: str) -> list[str]:
+def _is_wasm_ld(program: str) -> bool:
+    return "wasm-ld" in os.path.basename(program)
+
+
+def _is_wasm_opt(program: str) -> bool:
+    return "wasm-opt" in os.path.basename(program)
+
+
+def _jobs(words: Sequence[str], directory: str) -> list[list[str]]:
     command = [words[0], "-###", *_DRIVER_EFFECTS.removed_from(words[1:])]
     done = process.run(command, env={"LC_ALL": "C"}, cwd=Path(directory))
     jobs = [line for line in done.stderr.split("\n") if re.match(r" [^\s(]", line)]
     if done.status != 0 or not jobs or re.search(r"^\S+: error: ", done.stderr, re.MULTILINE):
         raise CompilerOptError(f"{words[0]} refuses the command: {cc1.Rejected(done).message}")
-    job = shell.split(jobs[-1])
+    return [shell.split(line) for line in jobs]
+
+
+def _last_job(words: Sequence[str], directory: str) -> list[str]:
+    """The linker's. Clang may add wasm-opt after it, if it finds that on PATH."""
+    job = [job for job in _jobs(words, directory) if not _is_wasm_opt(job[0])][-1]
     if is_compiler(job[0]):  # for some targets clang leaves the link to GCC
         return _last_job(job, directory)
     if os.path.basename(job[0]) == "collect2":

@@ -32,8 +32,9 @@ from compiler_opt.toolchain.link.recipe import (
     parts_of,
 )
 from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.readers import MAGIC_NUMBERS
 
-_BINARY = (b"\x7fELF", b"BC\xc0\xde", b"\xde\xc0\x17\x0b", archive.REGULAR, archive.THIN)
+_BINARY = (*MAGIC_NUMBERS, b"BC\xc0\xde", b"\xde\xc0\x17\x0b", archive.REGULAR, archive.THIN)
 _STATIC = {"Bstatic": True, "static": True, "dn": True, "non_shared": True}
 _STATIC |= {"Bdynamic": False, "dy": False, "call_shared": False}
 _INDIRECT = "~needed"  # the folder of the libraries that shared libraries need
@@ -179,11 +180,16 @@ class _Search:
         self._folders = [self._rooted(path) for path in self._values("L", "library-path")]
         self._builtin_used: dict[str, None] = {}
         self._inputs: dict[str, Input] = {}
-        self._static, self._raw = [False], False
+        # wasm-ld reads no scripts, and takes shared libraries only for position-independent output.
+        is_wasm = self._linker.is_wasm
+        self._static = [is_wasm and not self._values("pie", "shared")]
+        self._raw = is_wasm
 
     def draft(self) -> Draft:
         arguments = [word for option in self._options for word in self._replayed(option)]
         arguments += [f"-L{mirrored(folder)}" for folder in self._builtin_used]
+        if self._linker.is_wasm:
+            arguments[:0] = ["-m", ["wasm32", *self._values("m")][-1]]
         libraries = self._shared_libraries()
         if libraries and not self._linker.is_lld:
             # GNU ld loads these too, and exports from a program what they use of it.
@@ -230,6 +236,9 @@ class _Search:
         if place in self._inputs:
             return
         self._inputs[place] = given = self._finder.input(real, place)
+        imports = f"{os.path.splitext(path)[0]}.imports"  # what an archive may leave undefined
+        if self._linker.is_wasm and os.path.isfile(self._real(imports)):
+            self._take(imports)
         if isinstance(given, Captured) and not (
             raw or self._raw or _head(real).startswith(_BINARY)
         ):

@@ -1,4 +1,4 @@
-"""The options of GNU ld and lld, as far as a replay must understand them."""
+"""The options of GNU ld, lld and wasm-ld, as far as a replay must understand them."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _WITH_VALUE = {
         Role.READ,
         """R just-symbols version-script dynamic-list export-dynamic-symbol-list in-implib
         symbol-ordering-file call-graph-ordering-file section-ordering-file lto-sample-profile
-        irpgo-profile""",
+        irpgo-profile allow-undefined-file""",
     ),
     **_each(
         Role.DROPPED,
@@ -49,7 +49,8 @@ _WITH_VALUE = {
         rpath I dynamic-linker f auxiliary F filter audit P depaudit exclude-libs b format A O G
         export-dynamic-symbol hash-style image-base Ttext Tdata Tbss Ttext-segment section-start
         keep-unique sort-section unresolved-symbols pack-dyn-relocs target2 error-limit icf mllvm
-        plugin-opt""",
+        plugin-opt export export-if-defined features extra-features global-base table-base
+        initial-heap initial-memory max-memory page-size keep-section""",
     ),
 }
 _DROPPED_FLAG = re.compile(

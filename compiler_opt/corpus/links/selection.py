@@ -113,6 +113,11 @@ class Selection:
                     f"{name} does LTO with {draft.linker.replaced}, which cannot load a policy, so "
                     "it is measured with lld. Link it with -fuse-ld=lld when you use the policy."
                 )
+            if draft.linker.post_processor:
+                notes.append(
+                    f"The compiler runs {draft.linker.post_processor} on {name} after the link. "
+                    "Sizes are those before it, so the saving that you ship may be smaller."
+                )
         prebuilt = {path for draft in drafts.values() for path in draft.named(Captured)}
         inside = sorted(
             p for p in prebuilt if p.startswith(f"{self._folder}/") and p.endswith(".o")

@@ -12,17 +12,17 @@ from compiler_opt import progress
 from compiler_opt.corpus.links.capture import Capture, Unusable, is_current
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.compile import PLAIN, compile_module
-from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.link import Linked, LinkError, run_link
 from compiler_opt.toolchain.link.recipe import ModuleObject, Rebuilt
+from compiler_opt.toolchain.readers import read_sizes
 from compiler_opt.toolchain.threads import run_each
 
-State = Literal["verified", "differs", "stale", "missing", "other linker"]
+State = Literal["verified", "differs", "stale", "missing", "other linker", "post-processed"]
 
 
 @dataclass(frozen=True)
 class Replayed:
-    """An artefact in the corpus. Its bytes are text plus data."""
+    """An artefact in the corpus. Its bytes are those that it ships."""
 
     path: str
     shipped: bool  # if not, it is there because a shipped one needs it
@@ -73,7 +73,7 @@ class _Replay:
                 raise
             linked = self._link(output, {})  # the build's objects may be out of date
         self._binaries[link.artefact] = linked.binary
-        size, own_size = Elf(linked.binary).shipped_bytes(), _shipped_bytes(output)
+        size, own_size = read_sizes(linked.binary).shipped_bytes(), _shipped_bytes(output)
         sources = {path: compiles[path].source_path for path in objects}
         current = all(is_current(path, sources[path]) for path in built)
         state: State = "verified"
@@ -81,6 +81,8 @@ class _Replay:
             state = "missing"
         elif draft.linker.replaced:
             state = "other linker"
+        elif draft.linker.post_processor:
+            state = "post-processed"
         elif not current or size != own_size:
             inputs = (*objects, *sources.values(), *draft.named(Rebuilt))
             state = "differs" if is_current(output, *inputs) else "stale"
@@ -110,6 +112,6 @@ class _Replay:
 
 def _shipped_bytes(path: str) -> int | None:
     try:
-        return Elf(Path(path).read_bytes()).shipped_bytes()
+        return read_sizes(Path(path).read_bytes()).shipped_bytes()
     except (OSError, ValueError):
         return None

@@ -25,12 +25,23 @@ def lto_kinds(projects: Sequence[Project]) -> set[str]:
     return {kind for p in projects for m in p.modules if (kind := m.pre_link or m.lto)}
 
 
+def decides_in_links(projects: Sequence[Project]) -> bool:
+    """Whether some LTO link can load a policy, as none by wasm-ld can."""
+    return any(
+        any(link.takes_policy for link in project.links) or any(m.lto for m in project.modules)
+        for project in projects
+    )
+
+
 def with_phases(policy: Policy, projects: Sequence[Project], link_round: bool) -> Policy:
     """`policy`, with the phases that training on `projects` starts from."""
     modules = [module for project in projects for module in project.modules]
     if any(module.lto for module in modules):
         # Such modules were cut out of a link, after the heuristic's inlining before it.
         return in_links_only(policy)
+    has_lto_link = any(link.lto for project in projects for link in project.links)
+    if has_lto_link and not decides_in_links(projects):
+        return in_compiles_only(policy)
     return dataclasses.replace(policy, phases=_STARTING_MODES, link_round=link_round)
 
 
@@ -48,7 +59,8 @@ def in_compiles_only(policy: Policy) -> Policy:
 
 def has_two_phases(projects: Sequence[Project]) -> bool:
     """Whether the policy decides both before a link and in it, as under ThinLTO."""
-    return any(module.pre_link == "thin" for project in projects for module in project.modules)
+    thin = any(module.pre_link == "thin" for project in projects for module in project.modules)
+    return thin and decides_in_links(projects)
 
 
 def without_phase(policy: Policy, phase: Phase) -> Policy:

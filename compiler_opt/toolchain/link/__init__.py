@@ -1,6 +1,6 @@
 """A link as a value, and running it on other objects than the build's own."""
 
-from compiler_opt.toolchain.link.partial import PARTIAL_PROGRAM, Icf, partial_link
+from compiler_opt.toolchain.link.partial import PARTIAL_PROGRAM, Icf, estimated_link, partial_link
 from compiler_opt.toolchain.link.recipe import Link
 from compiler_opt.toolchain.link.replay import Linked, LinkError, run_link
 
@@ -10,6 +10,7 @@ __all__ = [
     "Link",
     "LinkError",
     "Linked",
+    "estimated_link",
     "partial_link",
     "run_link",
 ]

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
+import msgspec
+
 from compiler_opt.toolchain.link.recipe import Link, ModuleObject
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.sizes import wasm_tables
+from compiler_opt.toolchain.wasm import Wasm
 
 Icf = Literal["none", "safe", "all"]
 
@@ -17,6 +22,24 @@ PARTIAL_PROGRAM = (
     "--noinhibit-exec",  # for undefined hidden symbols, and those out of a relocation's reach
 )
 _FLAGS = ("-static", "-e0", *PARTIAL_PROGRAM)
+_WASM_FLAGS = ("--no-entry", "--no-gc-sections", "--allow-undefined", "--no-check-features")
+_WASM_ALLOWS_DUPLICATES = 20  # the first LLVM whose wasm-ld has --allow-multiple-definition
+
+
+def estimated_link(llvm: Llvm, name: str, objects: Mapping[str, bytes], icf: Icf) -> Link:
+    """The partial link that suits the format of `objects`, which are given by module."""
+    first = next(iter(objects.values()), b"")
+    if not first.startswith(wasm_tables.MAGIC):
+        return partial_link(name, list(objects), icf)
+    link = partial_link(name, list(objects), "none")
+    flags = ["-m", Wasm(first).architecture, *_WASM_FLAGS]
+    flags += ["--allow-multiple-definition"] if llvm.major >= _WASM_ALLOWS_DUPLICATES else []
+    return msgspec.structs.replace(
+        link,
+        estimate="the code of all modules in one link by wasm-ld, with no library "
+        "and no unused code removed",
+        arguments=(*flags, *(path for path, _ in link.inputs)),
+    )
 
 
 def partial_link(name: str, module_names: Sequence[str], icf: Icf) -> Link:

@@ -54,7 +54,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     folds: bool = False  # identical code
     lto: bool = False  # some module is bitcode
     estimate: str | None = None  # what is assumed, if this is not the build's own link
-    linker: Word | None = None  # None is the lld of the LLVM in use
+    linker: Word | None = None  # None is the ld.lld or wasm-ld of the LLVM in use
     output: Word
     arguments: tuple[Word, ...]  # without the output
     inputs: tuple[tuple[Word, Input], ...]  # by path
@@ -66,6 +66,16 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         archives = (given for _, given in self.inputs if isinstance(given, Archive))
         members = (name for archive in archives for name, _ in archive.members)
         return [self.output, *(path for path, _ in self.inputs), *members]
+
+    @property
+    def is_wasm(self) -> bool:
+        """Whether the linker is wasm-ld. Such a link begins by naming its architecture."""
+        return self.arguments[:2] in (("-m", "wasm32"), ("-m", "wasm64"))
+
+    @property
+    def takes_policy(self) -> bool:
+        """Whether a policy can decide in the link. wasm-ld loads no plugin."""
+        return self.lto and not self.is_wasm
 
     @property
     def digest(self) -> str:

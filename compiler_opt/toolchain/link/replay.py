@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.toolchain import process
+from compiler_opt.toolchain import process, wasm
 from compiler_opt.toolchain.link import regions
 from compiler_opt.toolchain.link.recipe import Archive, Link, ModuleObject, Part, Rebuilt, Script
 from compiler_opt.toolchain.llvm import Llvm
@@ -47,8 +47,10 @@ def run_link(
 ) -> Linked:
     """Links `objects`, given by module, against `libraries`, the binaries of `link.needs`.
 
-    An LTO link loads the pass plugin `plugin`, and runs ThinLTO's back ends on `threads` threads.
-    `env` is added to the linker's environment. Raises LinkError if there is no binary.
+    A link that takes a policy loads the pass plugin `plugin`. ThinLTO's back ends run on `threads`
+    threads. `env` is added to the linker's environment.
+
+    Raises LinkError if there is no binary.
     """
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
         scratch = Path(folder)
@@ -56,9 +58,11 @@ def run_link(
         arguments = [*link.arguments, "-o", link.output]
         if link.linker is None:
             arguments.append(f"--threads={threads}")
-        if link.lto:
+        if link.takes_policy:
             arguments += [f"--lto-obj-path={scratch}/lto.o", "-mllvm", "-stack-size-section"]
             arguments += [f"--load-pass-plugin={plugin.absolute()}"] if plugin else []
+        elif link.lto:
+            arguments.append("--no-demangle")  # in the names of the functions that LTO made
         command = [_linker(llvm, link), response_file(scratch / "arguments", arguments)]
         env = {"LC_ALL": "C", **(env or {})}  # for messages in English
         done = process.run(command, limits, env=env, cwd=tree.folder)
@@ -72,7 +76,9 @@ def run_link(
             raise _failure(link, done)
         made = sorted(scratch.glob("lto.o*"), key=lambda path: int(path.suffix[2:] or 0))
         native = tuple(filter(None, map(Path.read_bytes, made)))
-        return Linked((tree.folder / link.output).read_bytes(), native, overflow)
+        binary = (tree.folder / link.output).read_bytes()
+        # wasm-ld does not hand out LTO's objects, so the module stands for them.
+        return Linked(binary, (binary,) if link.lto and link.is_wasm else native, overflow)
 
 
 def packed(llvm: Llvm, link: Link, archive: Archive) -> bytes:
@@ -121,7 +127,8 @@ class _Tree:
         if os.path.lexists(path):  # spelled in two ways, or also in a thin archive
             return
         if isinstance(part, ModuleObject):
-            path.write_bytes(self._objects[part.name])
+            data = self._objects[part.name]
+            path.write_bytes(wasm.labelled(data) if self._link.is_wasm else data)
         elif isinstance(part, Rebuilt):
             path.write_bytes(self._libraries[part.name])
         else:
@@ -144,9 +151,13 @@ class _Tree:
             raise _failure(self._link, done)
 
 
+def lld_name(is_wasm: bool) -> str:
+    return "wasm-ld" if is_wasm else "ld.lld"
+
+
 def _linker(llvm: Llvm, link: Link) -> str:
     if link.linker is None:
-        return str(llvm.tool("ld.lld"))
+        return str(llvm.tool(lld_name(link.is_wasm)))
     found = shutil.which(link.linker) or shutil.which(os.path.basename(link.linker))
     if found is None:
         raise CompilerOptError(
