@@ -19,8 +19,8 @@ from compiler_opt.toolchain.settings import PluginSettings
 SOURCES = Path(__file__).with_name("cpp")
 _CORE = (
     *("model.cpp", "names.cpp", "uses.cpp", "functions.cpp", "features.cpp", "log.cpp"),
-    *("stack.cpp", "linking.cpp", "session.cpp", "advisor.cpp", "merge.cpp", "round.cpp"),
-    "entry.cpp",
+    *("stack.cpp", "linking.cpp", "session.cpp", "counting.cpp", "advisor.cpp"),
+    *("merge.cpp", "round.cpp", "entry.cpp"),
 )
 # Without contraction the network's sums round alike on every processor.
 _FLAGS = ("-O2", "-fPIC", "-DNDEBUG", "-fvisibility=hidden", "-ffp-contract=off", "-w")
@@ -66,7 +66,10 @@ def _compile_core(llvm: Llvm, out: Path) -> None:
     # As one unit, because parsing LLVM's headers is most of the time.
     includes = [flag for name in _CORE[:-1] for flag in ("-include", SOURCES / name)]
     with progress.stage(f"building the plugin for LLVM {llvm.major}"):
-        _build(llvm, ["-c", *includes, SOURCES / _CORE[-1], "-o", out], SOURCES)
+        # counting.cpp says why it needs LLVM's private members.
+        _build(
+            llvm, ["-fno-access-control", "-c", *includes, SOURCES / _CORE[-1], "-o", out], SOURCES
+        )
     _weaken(llvm, out)
 
 

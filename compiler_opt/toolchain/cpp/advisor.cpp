@@ -1,5 +1,6 @@
 // LLVM's ML inline advisor, with the policy's network in place of a model.
 #include "advisor.h"
+#include "counting.h"
 #include "linking.h"
 #include "site.h"
 
@@ -68,11 +69,11 @@ Phase phaseOf(ThinOrFullLTOPhase Given) {
   }
 }
 
-class Advisor final : public MLInlineAdvisor {
+class Advisor final : public CountingAdvisor {
 public:
   Advisor(std::shared_ptr<Session> Run, Module &M, InlineParams Params,
           InlineContext Context)
-      : MLInlineAdvisor(M, *Run->Analyses, buffersFor(M),
+      : CountingAdvisor(M, *Run->Analyses, buffersFor(M),
                         [this](CallBase &CB) {
                           const Verdict V = weigh(CB, true);
                           return V.Heuristic && V.Fits;
@@ -104,7 +105,7 @@ public:
   }
 
   void onPassEntry(LazyCallGraph::SCC *SCC) override {
-    MLInlineAdvisor::onPassEntry(SCC);
+    CountingAdvisor::onPassEntry(SCC);
     forgetBodies(SCC);
   }
 
@@ -200,7 +201,8 @@ private:
 
   /// The verdict's `Heuristic` may be left false unless `WithHeuristic`.
   Verdict weigh(CallBase &CB, bool WithHeuristic) {
-    WithHeuristic |= Deciding == Mode::Heuristic || Stack.isAsInPlainBuild(CB);
+    WithHeuristic |=
+        Deciding == Mode::Heuristic || Stack.dependsOnHeuristic(CB);
     return Stack.weigh(CB, WithHeuristic && heuristic(CB));
   }
 
@@ -211,7 +213,7 @@ private:
   /// Advice that the model had no part in, but that LLVM's counts must follow.
   std::unique_ptr<InlineAdvice> plainAdvice(CallBase &CB, bool Inline) {
     if (Inline && !isForcedToStop())
-      return std::make_unique<MLInlineAdvice>(this, CB, getCallerORE(CB), true);
+      return std::make_unique<CountedAdvice>(*this, CB, true);
     return std::make_unique<InlineAdvice>(this, CB, getCallerORE(CB), Inline);
   }
 
@@ -224,7 +226,7 @@ private:
       return plainAdvice(CB, V.Heuristic && V.Fits);
     }
     Asked = false;
-    std::unique_ptr<InlineAdvice> Given = MLInlineAdvisor::getAdviceImpl(CB);
+    std::unique_ptr<InlineAdvice> Given = CountingAdvisor::getAdviceImpl(CB);
     if (Asked)
       return Given;
     // LLVM settles some calls without asking a model, and not always as its
@@ -288,7 +290,7 @@ private:
   std::optional<Log> &Logged;
   StackRule &Stack;
   LinkingRule Linking;
-  UseCounts FunctionUses, LocalUses;
+  UseCounts LocalUses;
   std::vector<Binding> Bindings;
   std::vector<float> Row;
   bool Asked = false;
@@ -296,17 +298,13 @@ private:
 
 /// Keeps the records and the log true to what the inliner did, and says so in
 /// -Rpass=inline and -Rpass-missed=inline remarks.
-class Advisor::Advice final : public MLInlineAdvice {
+class Advisor::Advice final : public CountedAdvice {
 public:
-  Advice(compiler_opt::Advisor &Owner, Site &S, OptimizationRemarkEmitter &ORE,
-         const Decision &Made, bool Fits)
-      : MLInlineAdvice(&Owner, S.Call, ORE, Made.Inline), Owner(Owner),
+  Advice(compiler_opt::Advisor &Owner, Site &S, const Decision &Made, bool Fits)
+      : CountedAdvice(Owner, S.Call, Made.Inline), Owner(Owner),
         CallerRecord(S.CallerRecord), CalleeRecord(S.CalleeRecord), Made(Made),
         Fits(Fits),
         Position(Owner.Logged ? Owner.Logged->Decisions.size() - 1 : 0) {}
-
-  void recordInliningImpl() override { inlined(false); }
-  void recordInliningWithCalleeDeletedImpl() override { inlined(true); }
 
   void recordUnattemptedInliningImpl() override {
     ++CalleeRecord.Kept;
@@ -314,14 +312,14 @@ public:
   }
 
 private:
-  void inlined(bool CalleeDeleted) {
+  void inlined(bool CalleeDeleted) override {
     ++CalleeRecord.Inlined;
     ++CallerRecord.Absorbed;
     CallerRecord.AsCallee.reset();
     if (Owner.Logged)
       Owner.Logged->Decisions[Position].Done = true;
     remark<OptimizationRemark>("Inlined", "' inlined into '");
-    Owner.onSuccessfulInlining(*this, CalleeDeleted);
+    CountedAdvice::inlined(CalleeDeleted);
   }
 
   template <typename Kind> void remark(const char *Name, const char *Verb) {
@@ -347,7 +345,7 @@ private:
 };
 
 std::unique_ptr<MLInlineAdvice>
-Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &ORE) {
+Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &) {
   Asked = true;
   Function &Caller = *CB.getCaller(), &Callee = *CB.getCalledFunction();
   Site S{CB,    Caller,       Callee,    Known[Caller], Known[Callee], FAM,
@@ -357,7 +355,7 @@ Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &ORE) {
       S.CallerRecord.Index, S.CalleeRecord.Index, 0, V.Heuristic, 0, 0, 0};
   if (!V.Fits) {
     record(CB, V, false);
-    return std::make_unique<Advice>(*this, S, ORE, Made, false);
+    return std::make_unique<Advice>(*this, S, Made, false);
   }
 
   if (Logged || Deciding == Mode::Network) {
@@ -383,17 +381,29 @@ Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &ORE) {
     logRow();
   }
   record(CB, V, Made.Inline);
-  return std::make_unique<Advice>(*this, S, ORE, Made, true);
+  return std::make_unique<Advice>(*this, S, Made, true);
 }
 
 } // namespace
+
+/// Whether the module of `F` is compiled with -Os or -Oz.
+static bool isSizeBuild(const Function &F, const InlineParams &Params) {
+#if LLVM_VERSION_MAJOR >= 23 // where those no longer lower the threshold
+  for (const Function &Other : *F.getParent())
+    if (!Other.isDeclaration() && !Other.hasFnAttribute(Attribute::Cold) &&
+        !Other.hasOptNone())
+      return Other.hasOptSize();
+  return false;
+#else
+  return Params.DefaultThreshold <= InlineConstants::OptSizeThreshold;
+#endif
+}
 
 // At -O2 clang marks cold functions `optsize`; that is no request for size.
 bool wantsSize(const Function &F, const InlineParams &Params) {
   return F.hasMinSize() ||
          (F.hasOptSize() &&
-          (!F.hasFnAttribute(Attribute::Cold) ||
-           Params.DefaultThreshold <= InlineConstants::OptSizeThreshold));
+          (!F.hasFnAttribute(Attribute::Cold) || isSizeBuild(F, Params)));
 }
 
 InlineAdvisor *makeAdvisor(std::shared_ptr<Session> Run, Module &M,

@@ -149,9 +149,10 @@ FEATURE(call_is_invoke) { return isa<InvokeInst>(S.Call); }
 FEATURE(call_result_uses) { return S.Call.getNumUses(); }
 FEATURE(call_is_in_tail_position) {
   const Instruction *Next = S.Call.getNextNode();
-  if (const auto *Branch = dyn_cast_or_null<BranchInst>(Next))
-    if (Branch->isUnconditional())
-      Next = &*Branch->getSuccessor(0)->getFirstNonPHIIt();
+  // An unconditional branch, whose class differs between LLVM's versions.
+  if (Next && Next->isTerminator() && Next->getNumOperands() == 1 &&
+      Next->getNumSuccessors() == 1)
+    Next = &*Next->getSuccessor(0)->getFirstNonPHIIt();
   return isa_and_nonnull<ReturnInst>(Next);
 }
 FEATURE(call_is_in_cleanup) {

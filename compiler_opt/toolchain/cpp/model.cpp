@@ -23,11 +23,10 @@ template <typename T> ArrayRef<T> table(Reader &R) {
 
 /// LLVM stops inlining in a module whose IR has doubled. It does not count
 /// inline functions as gone once inlined, so a good policy can get there.
-void setGrowthLimit(uint64_t Factor) {
-  constexpr const char *Name = "ml-advisor-size-increase-threshold";
-  cl::Option *Limit = cl::getRegisteredOptions().lookup(Name);
-  if (Limit && !Limit->getNumOccurrences())
-    Limit->addOccurrence(0, Name, std::to_string(Factor));
+cl::opt<float> *growthOption() {
+  static cl::Option *const Found =
+      cl::getRegisteredOptions().lookup("ml-advisor-size-increase-threshold");
+  return static_cast<cl::opt<float> *>(Found);
 }
 
 /// How many trailing path components two paths share.
@@ -98,10 +97,21 @@ SourceTables Model::tablesFor(StringRef Path) const {
   return Tables;
 }
 
+float growthLimit() { return growthOption() ? growthOption()->getValue() : 2; }
+
 const Model &model() {
   static const Model Loaded = [] {
     Model Read(settings().ModelBytes);
-    setGrowthLimit(Read.GrowthLimit);
+    if (cl::Option *Limit = growthOption();
+        Limit && !Limit->getNumOccurrences())
+      Limit->addOccurrence(0, Limit->ArgStr, std::to_string(Read.GrowthLimit));
+    if (!growthOption() && Read.GrowthLimit != growthLimit())
+      std::fprintf(stderr,
+                   "warning: compiler-opt plugin: this LLVM's limit on growth "
+                   "cannot be set, so inlining stops once a module's IR has "
+                   "doubled, not at the policy's factor of %s. Code may be "
+                   "larger.\n",
+                   std::to_string(Read.GrowthLimit).c_str());
     return Read;
   }();
   return Loaded;

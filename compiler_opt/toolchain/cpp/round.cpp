@@ -2,6 +2,7 @@
 #include "advisor.h"
 #include "merge.h"
 
+#include "llvm/Config/llvm-config.h"
 #include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Transforms/IPO/Inliner.h"
 
@@ -10,8 +11,20 @@ using namespace llvm;
 namespace compiler_opt {
 namespace {
 
+#if LLVM_VERSION_MAJOR >= 23 // where only a function's attributes ask for size
+template <typename Pass> using PassBase = OptionalPassInfoMixin<Pass>;
+const OptimizationLevel SizeLevel = OptimizationLevel::O2;
+InlineParams paramsAt(unsigned Level) {
+  return getInlineParamsFromOptLevel(Level);
+}
+#else
+template <typename Pass> using PassBase = PassInfoMixin<Pass>;
+const OptimizationLevel &SizeLevel = OptimizationLevel::Oz;
+InlineParams paramsAt(unsigned Level) { return getInlineParams(Level, 0); }
+#endif
+
 /// Runs function passes on the functions that are optimised for size.
-struct ForSizePass : PassInfoMixin<ForSizePass> {
+struct ForSizePass : PassBase<ForSizePass> {
   ForSizePass(FunctionPassManager Passes, InlineParams Params)
       : Passes(std::move(Passes)), Params(Params) {}
 
@@ -23,7 +36,7 @@ struct ForSizePass : PassInfoMixin<ForSizePass> {
   InlineParams Params;
 };
 
-struct MergePass : PassInfoMixin<MergePass> {
+struct MergePass : PassBase<MergePass> {
   MergePass(Session &Run, InlineParams Params) : Run(Run), Params(Params) {}
 
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
@@ -40,12 +53,12 @@ struct MergePass : PassInfoMixin<MergePass> {
 
 /// The link's own inliner simplifies nothing between decisions, and counts the
 /// calls of identical functions apart. This one does better on both counts.
-struct RoundPass : PassInfoMixin<RoundPass> {
+struct RoundPass : PassBase<RoundPass> {
   RoundPass(Session &Run, InlineParams Params) : Run(Run), Params(Params) {}
 
   ForSizePass simplification() {
     return {Run.Builder.buildFunctionSimplificationPipeline(
-                OptimizationLevel::Oz, ThinOrFullLTOPhase::FullLTOPreLink),
+                SizeLevel, ThinOrFullLTOPhase::FullLTOPreLink),
             Params};
   }
 
@@ -65,7 +78,7 @@ struct RoundPass : PassInfoMixin<RoundPass> {
 
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &MAM) {
     auto ForSize = [&](const Function &F) {
-      return !F.isDeclaration() && wantsSize(F, Params);
+      return !F.isDeclarationForLinker() && wantsSize(F, Params);
     };
     if (none_of(M, ForSize))
       return PreservedAnalyses::all();
@@ -76,13 +89,19 @@ struct RoundPass : PassInfoMixin<RoundPass> {
     for (Function &F : make_filter_range(M, ForSize))
       Stack.recordChange(F);
 
-    Run.add(Passes, "constmerge");
+    // Merging comes before constants are passed into functions, which would
+    // set the instances of a template apart.
+    Run.add(Passes, "inferattrs,constmerge");
     Passes.addPass(MergePass(Run, Params));
-    Run.add(Passes, "globaldce,require<globals-aa>,function(invalidate<aa>),"
-                    "require<profile-summary>");
+    Run.add(Passes,
+            "globaldce,ipsccp,globalopt,deadargelim,require<globals-aa>,"
+            "function(invalidate<aa>),require<profile-summary>");
     Passes.addPass(inliner());
     Run.add(Passes, "function(invalidate<should-not-run-function-passes>),"
-                    "invalidate<globals-aa>");
+                    "invalidate<globals-aa>,deadargelim,globalopt,globaldce");
+    // The link's own inliner follows, and gets true counts too.
+    Passes.addPass(MergePass(Run, Params));
+    Run.add(Passes, "globaldce");
     const SaveAndRestore During(Run.InRound, true);
     Passes.run(M, MAM);
     return PreservedAnalyses::none();
@@ -97,8 +116,10 @@ struct RoundPass : PassInfoMixin<RoundPass> {
 void addLinkRound(Session &Run, ModulePassManager &Link,
                   OptimizationLevel Level) {
   // Below -O2 a link does not inline.
-  if (Level.getSpeedupLevel() >= 2 && model().LinkRound)
-    Link.addPass(RoundPass(Run, getInlineParams(Level.getSpeedupLevel(), 0)));
+  if (Level != OptimizationLevel::O0 && Level != OptimizationLevel::O1 &&
+      model().LinkRound)
+    Link.addPass(
+        RoundPass(Run, paramsAt(Level == OptimizationLevel::O3 ? 3 : 2)));
 }
 
 } // namespace compiler_opt

@@ -102,7 +102,8 @@ void StackRule::remeasure(Function &F) {
   Allowances.erase(&F);
   // Variables that inlining brought in may since have become registers.
   if (History Own = read(F); Own.Growth)
-    write(F, {std::min(Own.Growth, frameOf(F)), Own.Flags}), Frames.erase(&F);
+    write(F, {std::min(Own.Growth, frameOf(F)), Own.Flags});
+  Frames.erase(&F); // for the passes that are about to run
 }
 
 /// Variables and outgoing copies, as if no two variables shared a slot.
@@ -172,13 +173,20 @@ bool StackRule::isAsInPlainBuild(const CallBase &Call) const {
          Only->second == Call.getCaller()->getName();
 }
 
+bool StackRule::dependsOnHeuristic(const CallBase &Call) const {
+  return isAsInPlainBuild(Call) || byValueBytes(Call);
+}
+
 StackRule::Verdict StackRule::weigh(const CallBase &Call, bool Heuristic) {
   const Function &Caller = *Call.getCaller(),
                  &Callee = *Call.getCalledFunction();
   const bool Plain = Heuristic && isAsInPlainBuild(Call);
   const uint64_t Frame = frameOf(Callee);
+  // LLVM inlines a call that copies structures in order to be rid of the
+  // copies.
+  const uint64_t Copies = Heuristic ? 0 : byValueBytes(Call);
   const uint64_t Added =
-      Plain ? std::min(read(Callee).Growth, Frame) : Frame + byValueBytes(Call);
+      Plain ? std::min(read(Callee).Growth, Frame) : Frame + Copies;
   const uint64_t Growth = std::min(read(Caller).Growth + Added, Unbounded);
   const bool Fits = !Added || Bound >= Unbounded ||
                     Call.hasFnAttr(Attribute::AlwaysInline) ||

@@ -32,8 +32,8 @@ public:
   /// To be called when other passes may have changed `F`.
   void remeasure(llvm::Function &F);
 
-  /// Whether the heuristic's advice on this call is what the plain build gets.
-  bool isAsInPlainBuild(const llvm::CallBase &Call) const;
+  /// Whether `weigh` and `record` need to know the heuristic's advice.
+  bool dependsOnHeuristic(const llvm::CallBase &Call) const;
   Verdict weigh(const llvm::CallBase &Call, bool Heuristic);
   void record(llvm::CallBase &Call, const Verdict &V, bool Inline,
               bool ForSize);
@@ -59,6 +59,8 @@ private:
   History read(const llvm::Function &F) const;
   void write(llvm::Function &F, History New);
   bool isUntouched(const llvm::CallBase &Call) const;
+  /// Whether the heuristic's advice on this call is what the plain build gets.
+  bool isAsInPlainBuild(const llvm::CallBase &Call) const;
   uint64_t frameOf(const llvm::Function &F);
   uint64_t allowanceOf(const llvm::Function &F);
 
