@@ -195,8 +195,6 @@ class _Search:
             # GNU ld loads these too, and exports from a program what they use of it.
             self._inputs |= {f"{_INDIRECT}/{name}": part for name, part in libraries.items()}
             arguments.append(f"-rpath-link={_INDIRECT}")
-        if not self._linker.is_lld:
-            arguments.append("-L.")  # gold seeks a script's relative paths only in such folders
         return Draft(
             self._command, self._linker, self._options, tuple(arguments), self._inputs, libraries
         )
@@ -258,6 +256,10 @@ class _Search:
                 self._library(name[2:])
             elif command in ("INPUT", "GROUP") and self._finder.exists(self._real(beside)):
                 self._take(beside)
+                if name.startswith("/") and os.path.realpath(self._linker.program).endswith("gold"):
+                    # gold seeks a relative path only beside the script.
+                    place = os.path.join(os.path.dirname(mirrored(path)), mirrored(name))
+                    self._inputs[place] = self._inputs[mirrored(name)]
             elif found := self._found(name):
                 self._take(found)
             elif command:
