@@ -3,9 +3,8 @@
 import os
 
 import pytest
-from builds import c_source, run, sizes_of, snapshot, text_size, write
-
-from compiler_opt.corpus.extract import extract
+from builds import c_source, run, sizes_of, text_size, write
+from linked_builds import extracted
 
 SOURCES = {
     "main.cpp": 'extern "C" int one(int), two(int);\n'
@@ -58,15 +57,6 @@ def tree(tmp_path, monkeypatch):
     return write(tmp_path / "my shøp", SOURCES)
 
 
-def extract_untouched(tree, database, **options):
-    before = snapshot(tree)
-    result = extract(database, tree.parent / "corpus", **options)
-    assert snapshot(tree) == before
-    assert result.failed == ()
-    assert result.verified and all(v.own_bytes == v.corpus_bytes for v in result.verified)
-    return result
-
-
 def assert_same_sizes(result, llvm, objects):
     expected = sorted(text_size(llvm, path) for path in objects)
     assert sorted(sizes_of(result.corpus, llvm).values()) == expected
@@ -81,20 +71,20 @@ def configure_cmake(tree, *options):
 def test_cmake_before_and_after_building(tree, llvm):
     configure_cmake(tree, "-DCMAKE_C_COMPILER=clang-22", "-DCMAKE_CXX_COMPILER=clang++-22")
     groups = {"app": "/app.dir/", "again": "/again.dir/"}
-    result = extract_untouched(tree, tree / "build", projects=groups)
+    result = extracted(tree, tree / "build", projects=groups)
     assert result.projects == {"app": 3, "again": 1}
     assert result.skipped == {"assembly": 1, "precompiled header": 1}
     run("ninja", "-C", tree / "build")
     objects = [*tree.glob("build/**/util.c.o"), *tree.glob("build/**/main.cpp.o")]
     assert_same_sizes(result, llvm, objects)
-    assert_same_sizes(extract_untouched(tree, tree, no_links=True), llvm, objects)
+    assert_same_sizes(extracted(tree, tree, no_links=True), llvm, objects)
 
 
 def test_cmake_with_gcc(tree):
     flags = "-DCMAKE_C_FLAGS=-fno-tree-loop-distribute-patterns -Werror -Wlogical-op"
     configure_cmake(tree, "-DCMAKE_C_COMPILER=gcc", "-DCMAKE_CXX_COMPILER=g++", flags)
     run("ninja", "-C", tree / "build")
-    result = extract_untouched(tree, tree / "build")
+    result = extracted(tree, tree / "build")
     assert result.modules == 3 and result.skipped["in no chosen artefact"] == 1
     assert [(a.path, a.state) for a in result.artefacts] == [("app", "verified")]
     assert "gcc; its commands were run with clang" in result.notes[0]
@@ -107,7 +97,7 @@ def test_meson(tree, llvm, monkeypatch, cc, cxx):
     monkeypatch.setenv("CC", cc)
     monkeypatch.setenv("CXX", cxx)
     run("meson", "setup", "build", cwd=tree)
-    result = extract_untouched(tree, tree / "build/compile_commands.json")
+    result = extracted(tree, tree / "build/compile_commands.json")
     assert result.projects == {"my shøp": 3}
     assert result.skipped == {"assembly": 1, "precompiled header": 1}
     if cc != "gcc":
@@ -121,15 +111,15 @@ def test_ninja(tree, llvm, cli):
     assert "-t compdb -x" in cli("extract", tree, "--no-links", "--out", tree.parent / "c").err
     run("ninja", "-d", "keeprsp", cwd=tree)
     objects = [tree / name for name in ("main.o", "one.o", "two.o")]
-    result = extract_untouched(tree, tree, no_links=True)
+    result = extracted(tree, tree, no_links=True)
     assert result.skipped == {"assembly": 1, "not a compile": 1}
     assert_same_sizes(result, llvm, objects)
     write(tree, {"compile_commands.json": run("ninja", "-t", "compdb", "-x", cwd=tree)})
     for path in tree.glob("*.rsp"):
         path.unlink()
-    assert_same_sizes(extract_untouched(tree, tree, no_links=True), llvm, objects)
+    assert_same_sizes(extracted(tree, tree, no_links=True), llvm, objects)
     (tree / "compile_commands.json").unlink()
-    result = extract_untouched(tree, tree)
+    result = extracted(tree, tree)
     assert [(a.path, a.state) for a in result.artefacts] == [("app", "verified")]
     assert_same_sizes(result, llvm, objects)
 
@@ -139,5 +129,5 @@ def test_bear(tree, llvm, monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)  # Bear talks to itself on loopback
     run("bear", "--", "make", cwd=tree)
-    result = extract_untouched(tree, tree)
+    result = extracted(tree, tree)
     assert_same_sizes(result, llvm, [tree / name for name in ("main.o", "one.o", "two.o")])
