@@ -1,10 +1,18 @@
 """`run` from a corpus: every stage, once."""
 
-import pytest
+import shutil
+from unittest import mock
 
+import pytest
+from builds import c_source
+from support import make_corpus
+
+from compiler_opt.learn.run.folder import digest_policy
+from compiler_opt.learn.run.result import load_result
 from compiler_opt.pipeline import run
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.evaluate import evaluate
+from compiler_opt.rollout.pool import LocalPool
 
 OPTIONS = {"compiles": 110, "gin_bindings": ["Counterfactual.steps = 100"]}
 
@@ -68,3 +76,46 @@ def test_with_llvm_features_it_starts_from_the_shipped_llvm_policy(corpus, tmp_p
     assert ours.vocabulary["cost_estimate"].tolist() == shipped.vocabulary["cost_estimate"].tolist()
     assert not ours.needs_plugin
     assert result.release.total.linked_percent >= result.training.curve[0].linked_percent > 0
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill(*_, **__):
+    raise Killed
+
+
+def test_killed_between_its_stages_it_ends_as_if_never_killed(finished, corpus, tmp_path):
+    whole, out = finished[0], tmp_path / "run"
+    for point in (
+        "learn.run.release.fit_release_policy",
+        "pipeline.Tuner",
+        "pipeline.plugin",
+        "export.export.export",
+    ):
+        with mock.patch(f"compiler_opt.{point}", kill), pytest.raises(Killed):
+            run(corpus, out, **OPTIONS)
+        if point == "pipeline.plugin":  # lost products come back too
+            shutil.rmtree(out / "policy")
+            shutil.rmtree(out / "policy-llvm")
+    for name in ("policy", "policy-llvm"):
+        assert digest_policy(load_policy(out / name)) == digest_policy(load_policy(whole / name))
+    assert load_result(out).curve == load_result(whole).curve
+    assert (out / "policy.so").read_bytes() == (whole / "policy.so").read_bytes()
+
+
+def test_many_validation_modules_do_not_overdraw_the_budget(llvm, tmp_path):
+    few = make_corpus(tmp_path / "few", llvm, {"p": {"a.c": c_source("a")}})
+    many = {"q": {f"{n}.c": c_source(f"f{n}", 2 + n) for n in range(12)}}
+    validate = make_corpus(tmp_path / "many", llvm, many)
+    counted = mock.patch.object(
+        LocalPool, "_compile", autospec=True, side_effect=LocalPool._compile
+    )
+    with (
+        mock.patch("compiler_opt.pipeline.plugin", kill),
+        counted as compile_,
+        pytest.raises(Killed),
+    ):
+        run(few, tmp_path / "run", validate=validate, **OPTIONS | {"compiles": 48})
+    assert 24 < compile_.call_count == load_result(tmp_path / "run").compiles <= 48
