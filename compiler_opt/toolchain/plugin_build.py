@@ -47,7 +47,8 @@ def compiler_command(llvm: Llvm) -> tuple[str, ...]:
         raise CompilerOptError(
             f"the plugin needs the development headers of LLVM {llvm.major}, "
             f"and {llvm.folder.parent} has none",
-            install_command(llvm.major),
+            f"{install_command(llvm.major)}, or, if this clang loads no plugin: "
+            "compiler-opt launcher POLICY --out policy-cc",
         )
     flags = process.output_of([llvm.tool("llvm-config"), "--cxxflags"], "run llvm-config")
     return (str(llvm.tool("clang++")), *shlex.split(flags), *_FLAGS)

@@ -1,11 +1,16 @@
 """The CMake module beside a plugin, in real builds."""
 
+import dataclasses
 import os
 import re
 import shutil
 import subprocess
 
 import pytest
+from support import constant_policy
+
+from compiler_opt.export.plugin import plugin
+from compiler_opt.toolchain.decisions import PHASES
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.10)
@@ -59,7 +64,7 @@ class Project:
         assert done.returncode == 0, done.stdout + done.stderr
         assert self.run("build/program").returncode == 0
         code = self.run("llvm-objdump-22", "-d", "build/program").stdout
-        return set(re.findall(r"\s<(near|one|leaf)>$", code, re.MULTILINE))
+        return set(re.findall(r"\s<(near|one|leaf)(?:\.llvm\.\d+)?>$", code, re.MULTILINE))
 
 
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
@@ -128,3 +133,64 @@ def test_a_project_that_is_not_edited(project):
 def test_mistakes_stop_the_configuration(project, options, cause):
     done = project.configure(*options)
     assert done.returncode == 1 and cause in " ".join(done.stderr.split())
+
+
+def test_the_projects_cmake_policies_stay_as_they_are(project):
+    module = project.root / "the policy/policy.cmake"
+    probe = 'cmake_policy(GET CMP0091 setting)\nmessage(STATUS "CMP0091 is <${setting}>")'
+    done = project.configure(f"-DCMAKE_PROJECT_INCLUDE={module}", before="", after=probe)
+    assert "CMP0091 is <>" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "after"),
+    [
+        (["-DCMAKE_C_FLAGS=-Oz -flto=thin"], "target_compile_options(lib PUBLIC -fno-lto)"),
+        (["-DCMAKE_C_FLAGS=-Oz -flto -fno-lto"], ""),
+        (
+            ["-DCMAKE_BUILD_TYPE=Small", "-DCMAKE_POLICY_DEFAULT_CMP0069=NEW"],
+            "set_target_properties(lib program PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON\n"
+            "  INTERPROCEDURAL_OPTIMIZATION_SMALL OFF)",
+        ),
+    ],
+    ids=["option", "flags", "property"],
+)
+def test_lto_that_is_switched_off_again(project, options, after):
+    project.configure(*options, after=after)
+    assert project.build() == {"near", "one", "leaf"}
+
+
+@pytest.fixture(scope="module")
+def phased_plugin(random_policy, tmp_path_factory):
+    never = constant_policy(random_policy(), -5)
+    policy = dataclasses.replace(never, phases=dict.fromkeys(PHASES, "network"))
+    return plugin(policy, tmp_path_factory.mktemp("phased") / "policy.so")
+
+
+@pytest.mark.parametrize("library", ["-flto=thin", "-flto=full", "-fno-lto"])
+def test_a_policy_with_phases_goes_on_compiles_and_link(project, phased_plugin, library):
+    project.use(phased_plugin.path.parent)
+    after = f"target_compile_options(lib PRIVATE {library})"
+    done = project.configure("-DCMAKE_C_FLAGS=-Oz -flto", after=after)
+    assert "program is linked by lld" in done.stdout and not done.stderr
+    assert project.build() == {"near", "one", "leaf"}
+
+
+@pytest.mark.parametrize(
+    "choice", ["target_link_options(program PRIVATE {})", "target_link_libraries(program {})"]
+)
+def test_a_linker_that_the_project_names_is_kept(project, phased_plugin, choice):
+    def configure(linker):
+        return project.configure("-DCMAKE_C_FLAGS=-Oz -flto", after=choice.format(linker))
+
+    def ninja():
+        return (project.root / "build/build.ninja").read_text()
+
+    refused = configure("-fuse-ld=gold")  # a policy without phases would do nothing at all
+    assert refused.returncode == 1 and "cannot load the plugin" in " ".join(refused.stderr.split())
+    project.use(phased_plugin.path.parent)
+    warned = configure("-fuse-ld=gold")
+    assert warned.returncode == 0 and "cannot load the plugin" in " ".join(warned.stderr.split())
+    assert "-fpass-plugin" in ninja() and not re.search("=lld|--load-pass-plugin", ninja())
+    assert not configure("-fuse-ld=lld-22").stderr
+    assert "--load-pass-plugin" in ninja() and "-fuse-ld=lld " not in ninja()

@@ -1,13 +1,17 @@
 """policy.json with a wrong type or range, and as editors save it."""
 
+import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy.storage import SHIPPED, load_policy, to_data
+from compiler_opt.toolchain.decisions import PHASES
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 OVERRIDE = {"caller": None, "callee": "f", "inline": True, "fingerprint": 1}
 FEATURE = {"name": "f", "source": "llvm", "dtype": "int64", "shape": [1]}
 
@@ -24,6 +28,11 @@ def path(tmp_path):
         ("growth_limit", 0, ">= 1 - at `$.growth_limit`"),
         ("growth_limit", 1 << 64, "$.growth_limit"),
         ("growth_limit", float("inf"), "$.growth_limit"),
+        ("max_frame_growth", -1, "$.max_frame_growth"),
+        ("link_round", "no", "$.link_round"),
+        ("phases", {"link": "network"}, "$.phases"),
+        ("phases", {"no-lto": "always"}, "$.phases"),
+        ("phases", {"full-link": "defer"}, "no link to defer to"),
         ("layers", True, "$.layers"),
         ("unused", "threshold", "$.unused"),
         ("format_version", 99, "has version 99"),
@@ -49,3 +58,19 @@ def test_it_reads_back_whole_however_it_was_saved(path, encoding, newline):
     stored = {**to_data(load_policy(path.parent))[0], "overrides": not_utf8}
     path.write_text(json.dumps(stored, indent=1), encoding, newline=newline)
     assert json.dumps(to_data(load_policy(path.parent))[0]) == json.dumps(stored)
+
+
+@pytest.mark.parametrize(
+    ("folder", "modes", "link_round", "bound"),
+    [
+        ("run-v1/tuned/policy", ["network"] * 5, False, 256),
+        ("policy-v2", ["network", None, "heuristic", "defer", "network"], True, 64),
+    ],
+)
+def test_each_format_opens_and_is_written_as_it_was(folder, modes, link_round, bound):
+    """Stored runs resume by a digest of `to_data`."""
+    policy = dataclasses.replace(stored := load_policy(FIXTURES / folder), follows_heuristic=False)
+    assert [policy.mode(phase) for phase in PHASES] == modes
+    assert (policy.link_round, policy.max_frame_growth) == (link_round, bound)
+    written = json.loads((FIXTURES / folder / "policy.json").read_text())
+    assert json.dumps(to_data(stored)[0]) == json.dumps(written)

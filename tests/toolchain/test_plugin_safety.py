@@ -4,6 +4,7 @@ import dataclasses
 import random
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -271,3 +272,25 @@ def test_llvms_features_stay_exact_in_a_large_caller(each_llvm, random_policy, t
     assert ours.decisions.select(["caller_basic_block_count"]).max() > 700
     np.testing.assert_array_equal(ours.decisions.values, theirs.decisions.values)
     assert ours.object_file == theirs.object_file
+
+
+def test_the_flags_that_make_release_mode_safe(each_llvm, always, never, tmp_path):
+    """The channel is LLVM's own advisor, as release mode is."""
+    page = (Path(__file__).parents[2] / "docs/release-mode.md").read_text()
+    flags = re.search(r"^SAFE=\"(.*?)\"", page, re.MULTILINE | re.DOTALL)[1].split()
+    code = PRELUDE + UNDEFINED["c99"] + "BUFFER(a, 4096) BUFFER(c, 64)"
+    code += "int wide(int n) { return a(n) + 1; }"
+    code += "int deep(int n) { return n ? fill(0, deep(n - 1)) : c(n); }"
+
+    def faults(name, *more):
+        corpus = make_corpus(tmp_path / name, each_llvm, {"p": {"a.c": code}}, ("-Oz", *more))
+        (module,) = load_projects([corpus], each_llvm)[0].modules
+        eager, lazy = (
+            compile_module(each_llvm, module, channel_advisor(p)) for p in (always, never)
+        )
+        frames = Elf(eager.object_file).frames()
+        return frames[b"wide"] > 4000, frames[b"deep"], b"g" in Elf(lazy.object_file).undefined()
+
+    bare = faults("bare", "-fstack-size-section")
+    safe = faults("safe", "-fstack-size-section", *flags)
+    assert bare[0] and bare[2] and not safe[0] and not safe[2] and safe[1] < bare[1]
