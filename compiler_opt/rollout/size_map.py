@@ -60,14 +60,14 @@ class SizeMap:
         for index, definition in kept.items():
             bodies[symbols[index].value].add(definition.body)
         trimmed = binary.trimmable_bytes() if binary.linker_trims_functions else None
-        dynamic = binary.dynamic_bytes()
+        dynamic, indexed = binary.dynamic_bytes(), binary.index_entry_bytes
         for index, definition in kept.items():
             symbol, function = symbols[index], definition.function
             size = definition.bytes - (
                 max(definition.trimmable - trimmed[index], 0) if trimmed else 0
             )
             sharers = len(bodies[symbol.value])
-            cost = size / sharers + (0 if symbol.local else dynamic.get(symbol.name, 0))
+            cost = (size + indexed) / sharers + (0 if symbol.local else dynamic.get(symbol.name, 0))
             self.costs[function] = self.costs.get(function, 0) + cost
             self.addresses.setdefault(function, (self.binaries, symbol.value))
             self.fold_counts.setdefault(function, sharers)

@@ -112,6 +112,13 @@ class Elf:
         return dynamic.dynamic_bytes(self._tables)
 
     @property
+    def index_entry_bytes(self) -> int:
+        """.eh_frame_hdr has two addresses for each function, unless few have unwind entries."""
+        size = sum(map(self._tables.size, self._tables.named(b".eh_frame_hdr")))
+        bodies = len({symbol.value for symbol in self.functions()}) if size else 0
+        return 8 if size > 4 * bodies else 0
+
+    @property
     def linker_trims_functions(self) -> bool:
         """Whether the linker shortens this processor's instructions, or merges unwind entries."""
         return self._tables.machine in (tables.ARM, tables.RISCV, tables.LOONGARCH)

@@ -35,6 +35,7 @@ class Wasm:
 
     # With --compress-relocations, it drops the padding of each index and address in the code.
     linker_trims_functions = True
+    index_entry_bytes = 0
 
     def __init__(self, data: bytes) -> None:
         self._size = len(data)

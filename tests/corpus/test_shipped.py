@@ -28,6 +28,13 @@ add_test(NAME check COMMAND check)
 add_test(NAME smoke COMMAND shop)
 install(TARGETS shop)
 """
+ONE_PROGRAM = (
+    CMAKE.partition("add_library(stock")[0]
+    + """
+add_executable(shop main.cpp stock.cpp supply.cpp)
+add_subdirectory(tools)
+"""
+)
 MESON = """
 project('shop', 'c', 'cpp', default_options: ['buildtype=minsize'])
 calc = static_library('calc', 'parse.c', 'version.c')
@@ -127,6 +134,30 @@ def test_run_on_cmake_with_lld(shop, llvm, cli):
     after = shipped_sizes(llvm, build, names)
     assert_exact(result["artefacts"], before, after)
     assert sum(after.values()) < sum(before.values())
+
+
+@pytest.mark.parametrize("lto", ["thin", "full"])
+def test_run_on_top_of_lto(shop, llvm, cli, lto):
+    (shop / "CMakeLists.txt").write_text(ONE_PROGRAM)
+    build, out = shop / "build", shop.with_name("run")
+    flags = (f"-DCMAKE_{language}_FLAGS=-flto={lto} -fuse-ld=lld" for language in ("C", "CXX"))
+    printed = cmake(shop, "-GNinja", *flags)
+    before = shipped_sizes(llvm, build, ["shop"])
+    command = ("run", build, "--artefact", "shop", "--no-release", "--out", out, "--json")
+    command += ("--compiles", 100, "--gin_bindings", "Counterfactual.steps=100")
+    result = cli(*command).json
+    assert cmake(shop, f"-DCMAKE_PROJECT_INCLUDE={out}/policy.cmake") == printed
+    after = shipped_sizes(llvm, build, ["shop"])
+    assert_exact(result["artefacts"], before, after)
+
+    gains = result["training"]["evaluation"]["gains"]
+    assert gains["total"] == before["shop"] - after["shop"] > 0
+    assert (gains["link_round"] > 0) == (lto == "full")
+    assert result["training"]["compiles"] <= 100
+    assert cli(*command).json == result, "the links are restored from the checkpoint"
+    (evaluation,) = evaluate(out / "corpus", out).evaluations.values()
+    assert_exact(evaluation.artefacts, before, after)
+    assert evaluation.gains.total == gains["total"]
 
 
 def test_meson(shop, llvm, pretrained):

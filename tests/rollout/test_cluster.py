@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask.config
 import numpy as np
@@ -19,9 +20,10 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy.storage import load_policy, save_policy, to_data
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.rollout.cluster import cache as cluster_cache
+from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.rollout.pool import open_pool
-from compiler_opt.toolchain.compile import CompileError
+from compiler_opt.toolchain.compile import PLAIN, CompileError
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.workers import Workers
 
@@ -43,7 +45,7 @@ def modules(llvm, corpus):
 @pytest.fixture(scope="module")
 def jobs(llvm, modules, random_policy):
     advisors = [
-        None,
+        PLAIN,
         advisor_for(llvm, random_policy("extended"), seed=5),
         channel_advisor(random_policy()),
     ]
@@ -73,6 +75,14 @@ def summary(outcome):
 def outcomes(jobs, cluster=None):
     with open_pool(Workers(clang="clang-22", scheduler=cluster and cluster.address)) as pool:
         return [summary(outcome) for outcome in pool.run(jobs)]
+
+
+def test_a_corpus_with_real_links_gives_the_same_sizes(cluster, policy):
+    stored = Path(__file__).parents[1] / "fixtures/corpus-v2"
+    here = evaluate(stored, policy, workers=Workers(clang="clang-22"))
+    there = evaluate(stored, policy, workers=Workers(clang="clang-22", scheduler=cluster.address))
+    assert there == here
+    assert here.evaluations[str(policy)].artefacts
 
 
 def test_outcomes_equal_local_ones_in_order_and_need_no_shared_files(cluster, jobs, expected):

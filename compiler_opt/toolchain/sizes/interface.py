@@ -52,6 +52,10 @@ class Sizes(Protocol):
         """By name: what each function that a binary exports costs beyond its body."""
 
     @property
+    def index_entry_bytes(self) -> int:
+        """What a binary's index of unwind entries, which the linker makes, spends on a function."""
+
+    @property
     def linker_trims_functions(self) -> bool:
         """Whether a function may be shorter in the binary than in its object."""
 
