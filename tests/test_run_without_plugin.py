@@ -21,8 +21,8 @@ add_executable(shop main.cpp stock.cpp supply.cpp note.c)
 """
 # The inline function has no external definition.
 NOTE = """
-int puts(const char *);
-inline void note(void) { puts("a"); }
+volatile int count;
+inline void note(void) { ++count; }
 __attribute__((constructor)) static void begin(void) { note(); note(); note(); note(); }
 """
 
@@ -45,7 +45,7 @@ def test_the_rebuilt_program_has_the_reported_size(cli, tmp_path, monkeypatch, s
     shutil.copytree(SOURCES / "shop", source)
     write(source, {"CMakeLists.txt": PROJECT, "note.c": NOTE})
     # With the system's C++ library, as Zig takes minutes to build its own.
-    flags = f"-Os -target x86_64-linux-gnu -resource-dir {ZIG.parent}/lib -ffunction-sections"
+    flags = f"-Oz -target x86_64-linux-gnu -resource-dir {ZIG.parent}/lib -ffunction-sections"
     cxx = script(tmp_path / "vendor++", f'exec {ZIG} clang --driver-mode=g++ "$@"')
     options = [f"-DCMAKE_C_COMPILER={ZIG};clang", f"-DCMAKE_CXX_COMPILER={cxx}"]
     options += [f"-DCMAKE_{name}_FLAGS={flags}" for name in ("C", "CXX")]

@@ -14,6 +14,7 @@ from compiler_opt.toolchain.link import partial_link, run_link
 from compiler_opt.toolchain.llvm import find_llvm
 
 _POLICY = "pretrained-llvm"
+_PROJECTS = ("fasttext", "cmark")  # C++ and C, from the train split
 _VARIANTS = ("plain", "plugin", "launcher")
 
 
@@ -22,7 +23,7 @@ def measure(bench: Bench) -> str:
         project.name: bench.remember(
             f"launcher-{project.name}", functools.partial(_project, bench, project)
         )
-        for project in public_projects(["train"])
+        for project in public_projects(_PROJECTS)
     }
     rows["all"] = {key: sum(row[key] for row in rows.values()) for key in next(iter(rows.values()))}
     return table(
