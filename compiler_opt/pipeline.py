@@ -20,8 +20,9 @@ from compiler_opt.export.plugin import Plugin, plugin
 from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
+from compiler_opt.learn import without_plugin
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from compiler_opt.learn.run import folder, repair, without_plugin
+from compiler_opt.learn.run import folder, repair
 from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
 from compiler_opt.learn.run.phases import decides_in_links, lto_kinds

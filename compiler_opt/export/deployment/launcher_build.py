@@ -39,10 +39,9 @@ def build_launcher(llvm: Llvm, policy: bytes, out: Path) -> None:
 def _compilers(llvm: Llvm) -> Iterator[list[str]]:
     """The candidates. $CXX and the clang itself may well build for another machine."""
     named = [shlex.split(os.environ.get("CXX", "")), ["c++"], ["g++"], ["clang++"]]
-    zigs = [[zig, "c++", "-target", "native-linux-musl"] for zig in (llvm.zig, "zig") if zig]
-    for command in (*named, [llvm.find_tool("clang++")], *zigs):
-        if command and command[0] and shutil.which(command[0]):
-            yield [*map(os.fspath, command)]
+    named += [[str(clang)] for clang in [llvm.find_tool("clang++")] if clang]
+    named += [[str(zig), "c++", "-target", "native-linux-musl"] for zig in (llvm.zig, "zig") if zig]
+    return (command for command in named if command and shutil.which(command[0]))
 
 
 def _build(compiler: list[str], policy: bytes, out: Path) -> None:
@@ -68,16 +67,8 @@ def _build(compiler: list[str], policy: bytes, out: Path) -> None:
         (scratch / "policy.bin").write_bytes(policy)
         # Zig's cache does not see that the source reads policy.bin.
         stamp = f"-DPOLICY={hashlib.sha256(policy).hexdigest()}"
-        link = [
-            *command,
-            stamp,
-            SOURCES / "policy.cpp",
-            core,
-            "-s",
-            "-Wl,--gc-sections",
-            "-o",
-            "cc",
-        ]
+        inputs = [str(SOURCES / "policy.cpp"), str(core)]
+        link = [*command, stamp, *inputs, "-s", "-Wl,--gc-sections", "-o", "cc"]
         if process.run([*link, "-static"], cwd=scratch).status != 0:
             process.output_of(link, what, cwd=scratch)
         process.output_of([scratch / "cc", "--help"], f"run what {compiler[0]} builds")
