@@ -7,18 +7,21 @@ import errno
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.builds.units import Unit, implied_flags
-from compiler_opt.corpus.builds.zig import zig_behind
+from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.compilers.clang_for_gcc import without
+from compiler_opt.corpus.compilers.driver import Compilers, Kind
+from compiler_opt.corpus.compilers.refusals import refused_flags
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import identify, require_measurable_format
 from compiler_opt.toolchain.link.replay import lld_name
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Lto
+from compiler_opt.toolchain.processors import require_processor
 from compiler_opt.toolchain.readers import is_machine_code, read_sizes
 
 # The driver acts on these itself, or splits the compile into several jobs for them.
@@ -26,15 +29,21 @@ _DRIVER_EFFECTS = cc1.Flags(
     *("-MJ ", "-MJ*", "-gen-cdb-fragment-path ", "-fproc-stat-report*", "-gen-reproducer*"),
     *("-save-temps*", "--save-temps*", "-no-integrated-cpp", "-fembed-bitcode*", "-S"),
     *("-fno-integrated-as", "-no-integrated-as", "-fmodule-output*", "-Werror*"),
+    "-fmessage-length=*",  # it would break the lines of clang's errors
 )
 _OUTPUT = cc1.Flags("-o ")
 _SIDE_FILES = cc1.Flags(
     *("-MD", "-MMD", "-MP", "-MF ", "-MF*", "-MT ", "-MT*", "-MQ ", "-MQ*", "-MJ ", "-MJ*"),
     *("-Wp,-MD,*", "-Wp,-MMD,*", "-save-temps*", "--save-temps*", "--serialize-diagnostics "),
     *("-ftime-trace*", "-foptimization-record-file=*", "-fcrash-diagnostics-dir=*"),
-    "-fpass-plugin=*",
+    *("-fpass-plugin=*", "-gen-cdb-fragment-path ", "-fproc-stat-report*", "-aux-info "),
+    *("-dumpdir ", "-dumpbase ", "-fdeps-*", "-fmodule-output*"),
 )
-_LISTING = re.compile(r"-Wa,(-a\w*(=[^,]*)?,?)+")
+_LISTING = re.compile(r"(?<=,)-a[cdghlmns]*(=[^,]*)?(,|$)")
+# With one of these, a command writes into the build, or its code depends on the output's name.
+_NOT_REPEATABLE = re.compile(
+    r"-Xclang|--coverage|-fprofile-arcs|-ftest-coverage|-fmodules|-include-pch|-f(dump|opt-info).*="
+)
 
 
 class UnitError(CompilerOptError):
@@ -57,24 +66,22 @@ class FrontEnd:
     llvm: Llvm
     limits: process.Limits
     headers: Mapping[str, str]  # by precompiled file
+    compilers: Compilers
     pre_link: bool = False  # the LTO link is known, so what comes before it is trained too
 
     def emit(self, unit: Unit, out: Path) -> tuple[Emitted, list[str]]:
         """Writes the unit's IR. Also gives every file that was read."""
-        job, dropped = self._job(unit)
-        mode = next((flag for flag in reversed(job) if re.fullmatch("-flto(=.*)?", flag)), None)
-        lto: Lto = None if mode is None else "thin" if mode == "-flto=thin" else "full"
-        # With no known link, LTO's compile-time optimiser stays the heuristic's, and runs here.
-        optimised = bool(lto) and not self.pre_link
-        action = [*cc1.Flags("-ffat-lto-objects").removed_from(job), "-emit-llvm-bc"]
-        if not optimised:
-            action = cc1.LTO_OUTPUT.removed_from(action)
-            action += ["-disable-llvm-passes", "-emit-llvm-uselists"]
         with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
             rule = Path(scratch, "rule")
             record = ["-dependency-file", str(rule), "-MT", "x", "-sys-header-deps"]
-            self._run(unit, [*action, *record, "-o", str(out)], scratch)
+            job, dropped = self._compile(
+                unit, lambda job: [*self._for_ir(job), *record, "-o", str(out)], scratch
+            )
             read = _prerequisites(os.fsdecode(rule.read_bytes())) if rule.exists() else []
+        lto = _lto(job)
+        optimised = bool(lto) and not self.pre_link
+        if self.compilers.kind(unit) is not Kind.OURS:
+            read += filter(None, [self.compilers.program(unit)])
         read += [unit.source, *cc1.files_read(job), *cc1.values(job, "-include-pch")]
         arguments = cc1.relocate(
             cc1.for_ir(job, self.pre_link),
@@ -85,13 +92,24 @@ class FrontEnd:
         paths = sorted({os.path.join(unit.directory, path) for path in read})
         return Emitted(arguments, lto, dropped), paths
 
-    def own_size(self, unit: Unit) -> int:
-        """The bytes that the unit's command gives, from source to object in one step."""
+    def own_object(self, unit: Unit) -> bytes | None:
+        """What the build's own command makes. None if it cannot be run without harm, or at all."""
+        words = unit.arguments
+        if not self.compilers.program(unit) or "-c" not in words:
+            return None
+        if any(map(_NOT_REPEATABLE.match, words)) or (self.headers and "-include" in words):
+            return None
         with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
             out = Path(scratch, "unit.o")
-            job = self._job(unit)[0]
-            self._run(unit, [*job, cc1.object_action(job), "-o", str(out)], scratch)
-            return self.code_size(out.read_bytes())
+            own_object(dataclasses.replace(unit, arguments=(*words, "-w")), out, self.limits)
+            return out.read_bytes() if out.exists() else None
+
+    def clang_object(self, unit: Unit) -> bytes:
+        """What the clang in use makes of the unit, from source to object in one step."""
+        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+            out = Path(scratch, "unit.o")
+            self._compile(unit, lambda job: [*job, cc1.object_action(job), "-o", str(out)], scratch)
+            return out.read_bytes()
 
     def code_size(self, object_file: bytes) -> int:
         """Bitcode is measured by the code that lld makes of it without optimising."""
@@ -108,6 +126,33 @@ class FrontEnd:
                 raise UnitError(process.excerpt(done.stderr))
             return read_sizes(Path(scratch, "out.o").read_bytes()).text_bytes()
 
+    def _for_ir(self, job: list[str]) -> list[str]:
+        action = [*cc1.Flags("-ffat-lto-objects").removed_from(job), "-emit-llvm-bc"]
+        if _lto(job) and not self.pre_link:
+            # With no known link, LTO's compile-time optimiser stays the heuristic's, and runs here.
+            return action
+        return [*cc1.LTO_OUTPUT.removed_from(action), "-disable-llvm-passes", "-emit-llvm-uselists"]
+
+    def _compile(
+        self, unit: Unit, action: Callable[[list[str]], list[str]], scratch: str
+    ) -> tuple[list[str], tuple[str, ...]]:
+        """Runs `action` of the unit's -cc1 job. Gives that job, and the flags that had to go."""
+        if not unit.directory.is_dir():
+            raise UnitError(f"its folder {unit.directory} does not exist (was the build moved?)")
+        command = self.compilers.command(unit, _driver_arguments(unit))
+        driver = dataclasses.replace(self.llvm, clang=command.driver)
+        refused: set[str] = set()
+        while True:
+            arguments = without(command.arguments, refused)
+            try:
+                job = self._job(unit, driver, arguments)
+                self._run(unit, action(job), scratch)
+                return job, tuple(sorted({*command.dropped, *refused}))
+            except cc1.Rejected as error:
+                if not (more := refused_flags(error.stderr, arguments) - refused):
+                    raise UnitError(error.message) from None
+                refused |= more
+
     def _run(self, unit: Unit, job: Sequence[str], scratch: str) -> None:
         command = [str(self.llvm.clang), *job, f"-fmodules-cache-path={scratch}"]
         done = process.run(command, self.limits, cwd=unit.directory)
@@ -116,36 +161,21 @@ class FrontEnd:
         for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
             if os.strerror(code) in done.stderr:
                 raise OSError(code, os.strerror(code), job[-1])
-        raise UnitError(cc1.Rejected(done).message)
+        raise cc1.Rejected(done)
 
-    def _job(self, unit: Unit) -> tuple[list[str], tuple[str, ...]]:
-        """The unit's -cc1 job without its outputs, and the flags that had to go."""
-        if not unit.directory.is_dir():
-            raise UnitError(f"its folder {unit.directory} does not exist (was the build moved?)")
-        driver, arguments, dropped = self.llvm, _driver_arguments(unit), set()
-        if zig_behind(unit.arguments[0], unit.directory):
-            # Only its own driver knows the target, the headers and the flags that it adds.
-            driver = dataclasses.replace(driver, clang=Path(unit.arguments[0]))
-            arguments = arguments[len(implied_flags(unit.arguments[0])) :]
-        while True:
-            try:
-                jobs = cc1.from_driver(driver, arguments, self.limits, unit.directory)
-                break
-            except cc1.Rejected as error:
-                unknown = error.unknown.intersection(arguments)
-                if not unknown:
-                    raise UnitError(error.message) from None
-                dropped |= unknown
-                arguments = [argument for argument in arguments if argument not in unknown]
+    def _job(self, unit: Unit, driver: Llvm, arguments: Sequence[str]) -> list[str]:
+        """The unit's -cc1 job without its outputs."""
+        jobs = cc1.from_driver(driver, arguments, self.limits, unit.directory)
         if len(jobs) > 1:
             name = os.path.basename(unit.source)
             jobs = [job for job in jobs if os.path.basename(job[-1]) == name]
         if len(jobs) != 1:
             raise UnitError(f"it takes {len(jobs)} runs of the compiler, not one")
         require_measurable_format(cc1.values(jobs[0], "-triple")[-1], unit.source_path)
+        require_processor(cc1.values(jobs[0], "-triple")[-1], unit.source_path)
         # Much that GCC warns of is an error in clang.
         job = [*cc1.without_outputs(jobs[0]), "-Wno-everything"]
-        return self._headers_as_text(unit, job), tuple(sorted(dropped))
+        return self._headers_as_text(unit, job)
 
     def _headers_as_text(self, unit: Unit, job: list[str]) -> list[str]:
         """Precompiled headers may be unbuilt, stale or another compiler's. Reads their source."""
@@ -172,7 +202,8 @@ class FrontEnd:
 def own_object(unit: Unit, out: Path, limits: process.Limits) -> None:
     """Runs the unit's command with the build's own compiler and no policy. It writes only `out`."""
     arguments = _SIDE_FILES.removed_from(_OUTPUT.removed_from(unit.arguments))
-    arguments = [word for word in arguments if not _LISTING.fullmatch(word)]
+    arguments = [_LISTING.sub("", w).rstrip(",") if w[:4] == "-Wa," else w for w in arguments]
+    arguments = [word for word in arguments if word != "-Wa"]
     done = process.run([*arguments, "-o", str(out)], limits, cwd=unit.directory)
     done.raise_for_disk(out.parent.parent)
     if done.status != 0:
@@ -187,7 +218,12 @@ def _driver_arguments(unit: Unit) -> list[str]:
     # GCC's -flto=8 is a number of jobs. As plain C++, a module interface takes one job, not two.
     arguments = [re.sub(r"^(-flto)=\d+$|^((?:-x)?c\+\+)-module$", r"\1\2", a) for a in arguments]
     language = ["-xc++"] if unit.source.endswith((".cppm", ".ccm", ".cxxm")) else []
-    return [*implied_flags(unit.arguments[0]), *language, *arguments]
+    return [*language, *arguments]
+
+
+def _lto(job: Sequence[str]) -> Lto:
+    mode = next((flag for flag in reversed(job) if re.fullmatch("-flto(=.*)?", flag)), None)
+    return None if mode is None else "thin" if mode == "-flto=thin" else "full"
 
 
 def _prerequisites(rule: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import os
@@ -16,6 +17,8 @@ from compiler_opt.corpus.builds.folder import Build, find_build
 from compiler_opt.corpus.builds.plan import Failure, Plan, narrowed, own_compiler, plan
 from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.compilers import rebuild
+from compiler_opt.corpus.compilers.driver import Compilers
 from compiler_opt.corpus.description import DESCRIPTION, PROJECTS, Description, write_description
 from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.format import is_corpus, load_projects
@@ -51,6 +54,7 @@ class Extraction:
     artefacts: tuple[Replayed, ...] = ()
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # why, by artefact
     estimate: str | None = None  # with no artefacts: what measuring the corpus will assume
+    with_clang: rebuild.WithClang | None = None  # for a GCC build
 
     @property
     def modules(self) -> int:
@@ -125,16 +129,16 @@ def extract(
         result = result or _without_links(build, select, corpus, workers)
     if opt_level:
         notes.append(f"Every unit was given -{opt_level}. Build with it when you use the policy.")
-    return dataclasses.replace(result, notes=(*result.notes, *notes))
+    return dataclasses.replace(
+        result, notes=(*result.notes, *notes), with_clang=rebuild.read(corpus)
+    )
 
 
 def extract_units(
     units: Sequence[Unit], out: files.StrPath, *, workers: Workers = Workers()
 ) -> Extraction:
     """Writes the corpus of these compiles, all or nothing. They link in the order given."""
-    return _extract(
-        Plan(units), Path(out).resolve(), find_llvm(workers.clang), workers, strict=True
-    )
+    return _extract(Plan(units), Path(out).resolve(), find_llvm(workers.clang), workers, None)
 
 
 def _with_links(
@@ -150,7 +154,8 @@ def _with_links(
         everything = select(compiles=steps.compiles.values())
         llvm, notes = _compiler(everything, build, workers)
         selection = Selection(build, steps, given, patterns, llvm)
-    with open_store(FrontEnd(llvm, workers.limits, everything.headers, True), corpus) as store:
+    front_end = FrontEnd(llvm, workers.limits, everything.headers, Compilers(llvm), True)
+    with open_store(front_end, corpus) as store:
         compiled_before = 0
         while True:  # ends when the links that are left all work, or none is left
             planned = narrowed(everything, selection.objects)
@@ -165,6 +170,8 @@ def _with_links(
                     capture = Capture(selection.finder, writer, selection.names, units, emitted)
                     capture.write(selection.outputs, selection.shipped, everything.units[0].project)
                     replayed = verify_links(capture)
+                    sizes = {a.path: a.gcc_bytes for a in replayed if a.gcc_bytes and a.shipped}
+                    rebuild.write(folder, front_end, planned, emitted, sizes, build.folder)
                     result = _result(writer, planned, emitted, compiled, failed)
                 break
             except Unusable as error:
@@ -192,7 +199,7 @@ def _without_links(
             steps.add(build.commands())
         planned = select(compiles=None if build.database else steps.compiles.values())
     llvm, notes = _compiler(planned, build, workers)
-    result = _extract(planned, corpus, llvm, workers, strict=False)
+    result = _extract(planned, corpus, llvm, workers, build.folder)
     return dataclasses.replace(result, notes=(*notes, *result.notes))
 
 
@@ -211,21 +218,25 @@ def _compiler(planned: Plan, build: Build, workers: Workers) -> tuple[Llvm, list
     ]
 
 
-def _extract(planned: Plan, corpus: Path, llvm: Llvm, workers: Workers, strict: bool) -> Extraction:
-    """Writes a corpus with no links."""
+def _extract(
+    planned: Plan, corpus: Path, llvm: Llvm, workers: Workers, build: Path | None
+) -> Extraction:
+    """Writes a corpus with no links. Units of no `build` folder must all compile."""
+    strict = build is None
     for name in {unit.project for unit in planned.units}:
         if not re.fullmatch(r"[^./\0][^/\0]*", name) or name in (DESCRIPTION, PROJECTS):
             raise CompilerOptError(
                 f"{name!r} cannot name a project", "use a plain name, with no slash or leading dot"
             )
     rule.require_replaceable((corpus, kinds.CORPUS))
-    with open_store(FrontEnd(llvm, workers.limits, planned.headers), corpus) as store:
+    front_end = FrontEnd(llvm, workers.limits, planned.headers, Compilers(llvm, asks=not strict))
+    with open_store(front_end, corpus) as store:
         emitted, compiled, failed = obtain_all(store, planned.units, workers.count, strict)
         if not emitted:
             headline = f"clang {llvm.major} could compile none of the units"
             raise _failure_of([*planned.failed, *failed], headline)
         with rule.new_folder(corpus, kinds.CORPUS) as folder:
-            writer = Writer(store, folder, workers.count)
+            writer = Writer(store, folder, workers.count, planned.assembly)
             writer.write([unit for unit in planned.units if unit in emitted], emitted)
             if not writer.projects:
                 raise CompilerOptError(
@@ -233,7 +244,10 @@ def _extract(planned: Plan, corpus: Path, llvm: Llvm, workers: Workers, strict: 
                     "include the unit that defines main",
                 )
             result = _result(writer, planned, emitted, compiled, failed)
-            notes = (*result.notes, *_several_programs(writer))
+            notes = (*result.notes, *planned.notes, *_several_programs(writer))
+            if build:
+                notes += tuple(_repeated_sources(emitted))
+                rebuild.write(folder, front_end, planned, emitted, {}, build)
     return dataclasses.replace(result, notes=notes, estimate=_ESTIMATE)
 
 
@@ -251,6 +265,13 @@ def _result(
     for project, kind in writer.linked_as.items():
         hint = " Separate them with --project." if kind.startswith("several") else ""
         notes.append(f"LTO: {project} was linked as {kind}.{hint}")
+    bare_metal = any("linux" not in unit.triple for unit in emitted.values())
+    if "a program" in writer.linked_as.values() and (bare_metal or planned.others or failed):
+        notes.append(
+            "Warning: code is missing from the corpus if only a linker script, a unit that is left "
+            "out or assembly that the build does not list reaches it, as with interrupt handlers. "
+            "Give the build folder, a recording or --link, so that the real link is used."
+        )
     verified, remarks = verify_sample(writer)
     return Extraction(
         corpus=writer.store.corpus,
@@ -278,6 +299,16 @@ def _several_programs(writer: Writer) -> Iterator[str]:
                 f"Warning: {project} defines main {count} times, so several programs are measured "
                 "as one. Give the build folder or a recording, or separate them with --project."
             )
+
+
+def _repeated_sources(emitted: Mapping[Unit, Emitted]) -> Iterator[str]:
+    compiles = collections.Counter((u.project, u.source_path, e.triple) for u, e in emitted.items())
+    if repeated := [source for (_, source, _), count in compiles.items() if count > 1]:
+        more = f" and {len(repeated) - 1} more" * (len(repeated) > 1)
+        yield (
+            f"Warning: one project compiles {repeated[0]}{more} more than once. If that is for "
+            "several configurations or programs, separate them with --include or --project."
+        )
 
 
 def _failure_of(failed: Sequence[Failure], headline: str) -> CompilerOptError:

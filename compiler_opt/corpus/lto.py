@@ -5,12 +5,16 @@ A database has no link commands, so what the link keeps visible is inferred (`_e
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+import re
+import tempfile
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.emit import Emitted
+from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.store import link_or_copy
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
@@ -31,9 +35,17 @@ class LinkTimeModule:
 
 
 def link_time_modules(
-    llvm: Llvm, project: str, inputs: Sequence[tuple[Path, Emitted]], scratch: Path, jobs: int
+    llvm: Llvm,
+    project: str,
+    inputs: Sequence[tuple[Path, Emitted]],
+    scratch: Path,
+    jobs: int,
+    reached: Collection[str] = (),
 ) -> tuple[str, list[LinkTimeModule]]:
-    """What the project was linked as, and its modules, whose files are in `scratch`."""
+    """What the project was linked as, and its modules, whose files are in `scratch`.
+
+    `reached` are names that code outside the project may use.
+    """
     if inputs[0][1].triple.startswith("wasm"):
         raise CompilerOptError(
             f"project {project} is WebAssembly with LTO, which only its own link can measure",
@@ -42,7 +54,7 @@ def link_time_modules(
     for at, (bitcode, _) in enumerate(inputs):
         link_or_copy(bitcode, scratch / f"{at}.o")
     linked = [at for at, (_, emitted) in enumerate(inputs) if emitted.lto]
-    kind, exports = _exports(llvm, [emitted for _, emitted in inputs], scratch)
+    kind, exports = _exports(llvm, [emitted for _, emitted in inputs], scratch, reached)
     listing = [*exports, *(f"{at}.o" for at in linked)]
     (scratch / "inputs").write_bytes(os.fsencode("\n".join(listing)))
     command = [
@@ -70,6 +82,24 @@ def link_time_modules(
     return kind, modules
 
 
+def names_in_assembly(front_end: FrontEnd, units: Sequence[Unit]) -> set[str]:
+    """Every name that these sources may refer to: their words, and their objects' symbols.
+
+    Macros can hide a name from the first, and the second needs the build's assembler.
+    """
+    names: set[str] = set()
+    for unit in units:
+        with contextlib.suppress(OSError):
+            names.update(
+                map(os.fsdecode, re.findall(rb"[\w$]+", Path(unit.source_path).read_bytes()))
+            )
+        with contextlib.suppress(CompilerOptError), tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(front_end.own_object(unit) or b"")
+            command = [str(front_end.llvm.tool("llvm-nm")), "--extern-only", "-j", file.name]
+            names.update(process.output_of(command, "list the symbols").split())
+    return names
+
+
 def add_summary(llvm: Llvm, bitcode: Path, out: Path) -> None:
     """lld gives a module ThinLTO's pipeline only if it has a summary, and saves it without one."""
     process.output_of(
@@ -79,7 +109,9 @@ def add_summary(llvm: Llvm, bitcode: Path, out: Path) -> None:
     )
 
 
-def _exports(llvm: Llvm, units: Sequence[Emitted], scratch: Path) -> tuple[str, list[str]]:
+def _exports(
+    llvm: Llvm, units: Sequence[Emitted], scratch: Path, reached: Collection[str]
+) -> tuple[str, list[str]]:
     """The kind of link, and lld's flags for it. All that is not exported may be inlined away."""
     (scratch / "all").write_text("\n".join(f"{at}.o" for at in range(len(units))))
     command = [str(llvm.tool("llvm-nm")), "--extern-only", "--portability", "-A", "@all"]
@@ -89,7 +121,8 @@ def _exports(llvm: Llvm, units: Sequence[Emitted], scratch: Path) -> tuple[str, 
         name, kind = row.split(" ")[:2]
         if kind in "TDBR":
             strong.append(name)
-        elif kind == "U" and not units[int(file)].lto:
+        # A weak definition in machine code, such as a default handler, gives way to the bitcode's.
+        if (kind in "UWwVv" and not units[int(file)].lto) or (kind != "U" and name in reached):
             needed.append(name)
     flags = [f"--undefined={name}" for name in needed]
     independent = all("-pic-level" in unit.arguments for unit in units)

@@ -20,6 +20,7 @@ from pathlib import Path
 from compiler_opt import files, progress
 from compiler_opt.corpus.builds.plan import Failure
 from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.threads import run_each
@@ -37,9 +38,9 @@ class Store:
     def key(self, unit: Unit) -> str:
         recipe = (_VERSION, self.front_end.llvm.version, str(unit.directory), unit.arguments)
         before_link = self.front_end.pre_link and any("-flto" in word for word in unit.arguments)
-        return hashlib.sha256(
-            ascii((*recipe, unit.source, *["pre-link"] * before_link)).encode()
-        ).hexdigest()[:32]
+        kind = self.front_end.compilers.kind(unit)
+        marks = ["pre-link"] * before_link + [kind.name] * (kind not in (Kind.OURS, Kind.UNKNOWN))
+        return hashlib.sha256(ascii((*recipe, unit.source, *marks)).encode()).hexdigest()[:32]
 
     def bitcode(self, unit: Unit) -> Path:
         return self.work / f"{self.key(unit)}.ir"

@@ -49,6 +49,7 @@ class Writer:
     store: Store
     folder: Path
     jobs: int
+    assembly: Sequence[Unit] = ()  # what an LTO link with no known command must keep code for
     projects: dict[str, list[Written]] = field(default_factory=dict)
     linked_as: dict[str, str] = field(default_factory=dict)  # by LTO project
     _names: set[str] = field(default_factory=set)
@@ -151,7 +152,10 @@ class Writer:
             progress.stage(f"linking {project} with LTO"),
             tempfile.TemporaryDirectory(dir=self.store.work) as scratch,
         ):
-            kind, made = lto.link_time_modules(llvm, project, inputs, Path(scratch), self.jobs)
+            reached = lto.names_in_assembly(self.store.front_end, self.assembly)
+            kind, made = lto.link_time_modules(
+                llvm, project, inputs, Path(scratch), self.jobs, reached
+            )
             self.linked_as[project] = kind
             run_each(place, made, self.jobs, take)
         return modules

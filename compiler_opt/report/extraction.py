@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import collections
+import itertools
+import shlex
 
+from compiler_opt.corpus.compilers.rebuild import WithClang
 from compiler_opt.corpus.extract import Extraction, Replayed
 
 _SHOWN = 10
@@ -25,10 +28,61 @@ def describe(result: Extraction) -> list[str]:
             lines.append("  ... (extract --json lists them all)")
     if result.verified:
         equal = sum(v.own_bytes == v.corpus_bytes for v in result.verified)
-        lines.append(
-            f"Verified: {equal} of {len(result.verified)} sampled have the build's own size"
+        stand_in = any(v.stand_in for v in result.verified)
+        size = "the size that this clang gives their source" if stand_in else "the build's own size"
+        lines.append(f"Verified: {equal} of {len(result.verified)} sampled have {size}")
+    lines += [*result.notes, *_beside_gcc(result)]
+    if result.with_clang:
+        lines += [*_clang_flags(result.with_clang), *building_with_clang(result.with_clang)]
+    return lines
+
+
+def building_with_clang(how: WithClang, plugin: str | None = None) -> list[str]:
+    """What to type to build a GCC project with clang, and with the policy in `plugin`."""
+    if how.toolchain:
+        words = [f"-DCMAKE_TOOLCHAIN_FILE={how.toolchain}"]
+        words += [f"-DCOMPILER_OPT_PLUGIN={plugin}"] * bool(plugin)
+        return [
+            "To build with clang, configure a new folder with your usual options and:",
+            f"  {shlex.join(words)}",
+        ]
+    launcher = [str(how.launcher), *[f"-fpass-plugin={plugin}"] * bool(plugin)]
+    settings = (
+        f"{'CC' if language == 'c' else 'CXX'}={shlex.quote(shlex.join([*launcher, compiler]))}"
+        for language, compiler in how.compilers.items()
+    )
+    return ["To build with clang, clean the build and give it:", f"  {' '.join(settings)}"]
+
+
+def _clang_flags(how: WithClang) -> list[str]:
+    """Those that all languages begin with stand once."""
+    columns = zip(*how.flags.values(), strict=False)
+    shared = [same[0] for same in itertools.takewhile(lambda c: len(set(c)) == 1, columns)]
+    lines = [f"Clang's flags, besides the build's own: {shlex.join(shared)}"]
+    for language, flags in how.flags.items():
+        if rest := flags[len(shared) :]:
+            lines.append(f"  and for {language.upper()}: {shlex.join(rest)}")
+    return lines
+
+
+def _beside_gcc(result: Extraction) -> list[str]:
+    lines = []
+    for artefact in (a for a in result.artefacts if a.shipped and a.clang_bytes):
+        line = f"  {artefact.path}: {sizes_beside(artefact.clang_bytes or 0, artefact.gcc_bytes)}"
+        over = artefact.clang_overflow
+        lines.append(f"{line}; with clang it overflows its memory by {over:,}" if over else line)
+    sample = [v for v in result.verified if v.original_bytes]
+    if sample and result.with_clang and not lines:
+        sizes = sizes_beside(
+            sum(v.own_bytes for v in sample), sum(v.original_bytes or 0 for v in sample)
         )
-    return [*lines, *result.notes]
+        lines.append(f"  the objects of {_modules(len(sample))} that were sampled: {sizes}")
+    return ["Bytes with no policy:", *lines] if lines else []
+
+
+def sizes_beside(clang: int, gcc: int | None) -> str:
+    against = f" against {gcc:,} with GCC ({clang / gcc - 1:+.1%})" if gcc else ""
+    return f"{clang:,} with clang{against}"
 
 
 def _links(result: Extraction) -> list[str]:

@@ -82,6 +82,7 @@ _READ_BY_PASSES = (
 _OWN_MLLVM = ("-enable-ml-inliner", "-thinlto-assume-merged", "-lto-embed-bitcode")
 
 _QUOTED = r'"((?:[^"\\]|\\.)*)"'
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _UNKNOWN = re.compile(
     r"error: (?:unknown argument:?|unsupported option|unknown -\w+ option) '([^']+)'"
     r"|error: unsupported argument '([^']+)' to option '([^']+)'"
@@ -93,7 +94,7 @@ def from_driver(
 ) -> list[list[str]]:
     """The -cc1 jobs that the driver would run. It runs none. Raises Rejected."""
     done = process.run([llvm.clang, "-###", *arguments], limits, cwd=cwd)
-    if done.status != 0 or re.search(r"^\S+: error: ", done.stderr, re.MULTILINE):
+    if done.status != 0 or re.search(r"^\S+: error: ", _COLOUR.sub("", done.stderr), re.MULTILINE):
         raise Rejected(done)
     jobs = (
         [re.sub(r"(?s)\\(.)", r"\1", word) for word in re.findall(_QUOTED, line[0], re.DOTALL)]
@@ -106,12 +107,13 @@ class Rejected(CompilerOptError):
     """Clang failed. The message is its own."""
 
     def __init__(self, done: process.Finished) -> None:
-        errors = [line for line in done.stderr.splitlines() if "error: " in line]
-        text = process.excerpt("\n".join(errors) or done.stderr, 3)
+        self.stderr = _COLOUR.sub("", done.stderr)
+        errors = [line for line in self.stderr.splitlines() if "error: " in line]
+        text = process.excerpt("\n".join(errors) or self.stderr, 3)
         if done.timed_out:
             text = "clang did not finish in time (--timeout)"
         super().__init__(text or f"clang failed with exit status {done.status}")
-        self.unknown = {flag or name + value for flag, value, name in _UNKNOWN.findall(done.stderr)}
+        self.unknown = {flag or name + value for flag, value, name in _UNKNOWN.findall(self.stderr)}
 
 
 def without_outputs(arguments: Sequence[str]) -> list[str]:

@@ -11,13 +11,21 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from compiler_opt.corpus.builds.configurations import one_configuration
 from compiler_opt.corpus.builds.database import read_entries
-from compiler_opt.corpus.builds.units import PRECOMPILED_HEADER, Unit, UnitReader, reason_to_skip
+from compiler_opt.corpus.builds.units import (
+    ASSEMBLY,
+    PRECOMPILED_HEADER,
+    Unit,
+    UnitReader,
+    reason_to_skip,
+)
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 
 SIZE_LEVELS = ("Oz", "Os")
+_DEPENDENCY_FILES = cc1.Flags("-MD", "-MMD", "-MP", "-MF ", "-MT ", "-MQ ")
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,10 @@ class Plan:
     skipped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by reason
     failed: Sequence[Failure] = ()
     headers: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by precompiled file
+    others: Sequence[Unit] = ()  # the build's C and C++ compiles that are not taken
+    assembly: Sequence[Unit] = ()
+    added: tuple[str, ...] = ()  # the user's flags, with which each of `units` ends
+    notes: Sequence[str] = ()
 
 
 def plan(
@@ -59,13 +71,13 @@ def plan(
     added = (*flags, f"-{opt_level}") if opt_level else tuple(flags)
 
     skipped: collections.Counter[str] = collections.Counter()
-    candidates, headers = _distinct(
+    candidates, headers, assembly = _distinct(
         _read(database) if compiles is None else ((unit, None) for unit in compiles), skipped
     )
     placed = folder / database.name if folder else database
     root = common_folder([str(placed), *(unit.source_path for unit, _ in candidates)])
     default = _default_project(placed, root, groups)
-    units, failed = [], []
+    units, failed, others = [], [], []
     levels: collections.Counter[str] = collections.Counter()
     unmatched = {*wanted, *groups.values()}
     for unit, fault in candidates:
@@ -73,11 +85,13 @@ def plan(
         unmatched -= matches
         if matches.intersection(unwanted) or (wanted and matches.isdisjoint(wanted)):
             skipped["excluded"] += 1
+            others.append(unit)
         elif fault:
             failed.append(Failure(unit.source_path, fault))
         elif (level := cc1.opt_level(unit.arguments + added)) not in SIZE_LEVELS:
             skipped["not optimised for size"] += 1
             levels[level] += 1
+            others.append(unit)
         else:
             names = [name for name, pattern in groups.items() if pattern in matches] or [default]
             units += [Unit(unit.directory, unit.arguments + added, n, unit.source) for n in names]
@@ -89,7 +103,12 @@ def plan(
         )
     if not units and not failed:
         raise _nothing_to_do(database, skipped, levels)
-    return Plan(units, dict(skipped), failed, headers)
+    notes: list[str] = []
+    if compiles is None:  # else the links say what belongs together
+        count = len(units)
+        units, notes = one_configuration(units, len(added))
+        skipped += collections.Counter({"of another configuration": count - len(units)})
+    return Plan(units, dict(skipped), failed, headers, others, assembly, added, notes)
 
 
 def narrowed(planned: Plan, objects: Container[str]) -> Plan:
@@ -97,7 +116,8 @@ def narrowed(planned: Plan, objects: Container[str]) -> Plan:
     units = [unit for unit in planned.units if unit.object_path in objects]
     others = collections.Counter({"in no chosen artefact": len(planned.units) - len(units)})
     skipped = collections.Counter(planned.skipped) + others
-    return dataclasses.replace(planned, units=units, skipped=skipped)
+    left = [*planned.others, *(u for u in planned.units if u.object_path not in objects)]
+    return dataclasses.replace(planned, units=units, skipped=skipped, others=left)
 
 
 def _read(database: Path) -> Iterator[tuple[Unit, str | None]]:
@@ -112,22 +132,22 @@ def _read(database: Path) -> Iterator[tuple[Unit, str | None]]:
 
 def _distinct(
     commands: Iterable[tuple[Unit, str | None]], skipped: collections.Counter[str]
-) -> tuple[list[tuple[Unit, str | None]], dict[str, str]]:
-    """Each distinct compile, with its fault if it has one; and the precompiled headers."""
-    headers = {}
-    compiles: dict[Unit, str | None] = {}
+) -> tuple[list[tuple[Unit, str | None]], dict[str, str], list[Unit]]:
+    """Each distinct compile, with its fault if it has one; precompiled headers; and assembly."""
+    headers, assembly = {}, []
+    compiles: dict[object, tuple[Unit, str | None]] = {}
     for unit, fault in commands:
-        if fault:
-            compiles[unit] = fault
-            continue
-        reason = "repeated entry" if unit in compiles else reason_to_skip(unit)
+        key = (unit.directory, unit.source_path, *_DEPENDENCY_FILES.removed_from(unit.arguments))
+        reason = "repeated entry" if key in compiles else None if fault else reason_to_skip(unit)
         if reason is None:
-            compiles[unit] = None
+            compiles[key] = unit, fault
             continue
         skipped[reason] += 1
         if reason == PRECOMPILED_HEADER and unit.output_path:
             headers[unit.output_path] = unit.source_path
-    return list(compiles.items()), headers
+        elif reason == ASSEMBLY:
+            assembly.append(unit)
+    return list(compiles.values()), headers, assembly
 
 
 def common_folder(paths: Iterable[str]) -> str:

@@ -19,6 +19,7 @@ from compiler_opt.corpus.builds.units import (
     simple_commands,
     without_launchers,
 )
+from compiler_opt.corpus.compilers.clang_for_gcc import TAKE_A_VALUE
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
 
@@ -32,14 +33,6 @@ _PROBE = re.compile(
 )
 _OUTPUT = cc1.Flags("-o ", "--output ", "--output=*")
 _ARCHIVER_SETTINGS = cc1.Flags("--plugin ", "--target ")
-# A compiler's flags whose value is the next word, which is thus no input.
-_TAKE_A_VALUE = {
-    *("-o", "-x", "-D", "-U", "-I", "-L", "-l", "-T", "-B", "-u", "-e", "-z", "-target"),
-    *("-MF", "-MT", "-MQ", "-MJ", "-include", "-imacros", "-include-pch", "--sysroot", "--param"),
-    *("-isystem", "-iquote", "-idirafter", "-isysroot", "-iprefix", "-ivfsoverlay", "-specs"),
-    *("-Xlinker", "-Xclang", "-Xassembler", "-Xpreprocessor", "-mllvm", "-resource-dir", "-rpath"),
-    *("--config", "--serialize-diagnostics", "-dumpdir", "-dumpbase", "-gcc-toolchain", "--output"),
-}
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class Steps:
         reader, linked = UnitReader(), {}
         for entry in entries:
             for directory, line in simple_commands(entry):
-                if not (words := without_launchers(zig.as_one_word(line, directory))):
+                if not (words := without_launchers(zig.as_one_word(line, directory), directory)):
                     continue
                 compiles = is_compiler(words[0]) or ("-c" in words and entry.file in words)
                 compiles = compiles or words[0] in self._wrappers
@@ -110,7 +103,7 @@ class Steps:
             return None
         if is_linker(words[0]):
             return LinkCommand(directory, tuple(words), output) if output else None
-        values = {at + 1 for at, word in enumerate(words) if word in _TAKE_A_VALUE}
+        values = {at + 1 for at, word in enumerate(words) if word in TAKE_A_VALUE}
         flags = [word for at, word in enumerate(words) if at not in values and word[:1] == "-"]
         inputs = [at for at in range(1, len(words)) if at not in values and words[at][:1] != "-"]
         for_linker = output and any(word.startswith(("-Wl,", "-Xlinker", "-l")) for word in flags)

@@ -6,14 +6,16 @@ import functools
 import itertools
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files
-from compiler_opt.corpus.builds import shell, zig
+from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
+from compiler_opt.corpus.compilers.clang_for_gcc import inputs, split_response_file
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
 
@@ -26,13 +28,12 @@ _NO_LAUNCHER = re.compile(r"echo|printf|which|zig|clang-.*")
 _REDIRECTS = (">", "1>", "2>", "&>")
 _OTHER_FORMATS = {"cl": "COFF", "clang-cl": "COFF"}
 _EMSCRIPTEN = ("emcc", "em++")
-_SOURCES = {".c", ".i", ".cc", ".cp", ".cpp", ".cxx", ".c++", ".C", ".CC", ".CPP", ".ii"}
-_SOURCES |= {".m", ".mm", ".cppm", ".ccm", ".cxxm", ".ll", ".bc"}
-_ASSEMBLY = {".s", ".sx", ".asm"}
-_HEADERS = {".h", ".hh", ".hpp", ".hxx", ".H"}
+_COMPILED = re.compile(r"(objective-)?c(\+\+)?(-module)?|.*cpp-output|ir")
+# What a compiler is given, and no launcher is.
+_COMPILER_FLAG = re.compile(r"-[co]$|-[IDO]\S|--(cc|cxx|compiler)$")
 _MAX_RESPONSE_FILES = 1000
 
-PRECOMPILED_HEADER = "precompiled header"
+ASSEMBLY, PRECOMPILED_HEADER = "assembly", "precompiled header"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,13 @@ class Unit:
     @property
     def source_path(self) -> str:
         return os.path.normpath(os.path.join(self.directory, self.source))
+
+    @property
+    def language(self) -> str | None:
+        """As `-x` names it. The suffix counts only if the command does not say."""
+        given, name = inputs(self.arguments), os.path.basename(self.source)
+        named = [given[path] for path in given if os.path.basename(path) == name]
+        return named[-1] if named else _language_by_suffix(self.source)
 
     @property
     def output_path(self) -> str | None:
@@ -74,10 +82,14 @@ class UnitReader:
     def read(self, entry: Entry) -> Unit:
         """Raises CompilerOptError if a response file cannot be read."""
         directory, words = _compile_step(entry)
-        words = without_launchers(zig.as_one_word(words, directory))
+        words = without_launchers(zig.as_one_word(words, directory), directory)
         source = os.path.join(entry.directory, entry.file)
-        if os.path.splitext(source)[1] in _SOURCES | _HEADERS or "-x" in words:
+        if _language_by_suffix(source) not in (None, "assembler") or "-c" in words:
             words = list(self.expand(words, directory))
+        given = inputs(words)
+        sources = [os.path.join(directory, path) for path in given if given[path]]
+        if len(sources) == 1 and os.path.basename(source) not in map(os.path.basename, given):
+            source = sources[0]  # for editors, a header may be listed with its includer's command
         return Unit(self._folder(directory), tuple(map(sys.intern, words)), "", source)
 
     def expand(self, words: Sequence[str], directory: str) -> Iterator[str]:
@@ -97,9 +109,7 @@ class UnitReader:
 
 def _read_response_file(path: str) -> list[str]:
     try:
-        words = shell.split(files.read_text(Path(path)))
-    except ValueError as error:
-        raise CompilerOptError(f"the response file {path} cannot be read: {error}") from None
+        words = split_response_file(files.read_text(Path(path)))
     except CompilerOptError as error:
         raise CompilerOptError(
             f"response file: {error.message} (build first; for Ninja, use -t compdb -x)"
@@ -117,23 +127,37 @@ def is_compiler(program: str) -> bool:
 
 
 def is_source(path: str) -> bool:
-    suffix = os.path.splitext(path)[1]
-    return suffix in _SOURCES or suffix.lower() in _ASSEMBLY
+    return _language_by_suffix(path) not in (None, "c-header")
+
+
+def _language_by_suffix(path: str) -> str | None:
+    return inputs(["cc", path]).get(path)
 
 
 def is_launcher(word: str) -> bool:
     return os.path.basename(word) in _LAUNCHERS or bool(re.match(r"[A-Za-z_]\w*=", word))
 
 
-def without_launchers(words: Sequence[str]) -> list[str]:
+def without_launchers(words: Sequence[str], directory: str = "") -> list[str]:
     """From the tool on: less `ccache`, and whatever else is given a compiler to run."""
     words = list(itertools.dropwhile(is_launcher, words))
-    if not words or is_compiler(words[0]) or _NO_LAUNCHER.fullmatch(os.path.basename(words[0])):
+    if len(words) < 2 or _NO_LAUNCHER.fullmatch(os.path.basename(words[0])):
         return words
-    for at in (1, *(at + 1 for at, word in enumerate(words) if word == "--")):
-        rest = list(itertools.dropwhile(is_launcher, words[at:]))
-        if rest and is_compiler(rest[0]):
-            return rest
+    if is_compiler(words[1]):
+        return without_launchers(words[1:], directory)
+    if is_compiler(words[0]):
+        return words
+    for at, word in enumerate(words[1:], 1):
+        if _COMPILER_FLAG.match(word) and "--" not in words[at:]:
+            break
+        rest = words[at + 1 :]
+        compiles = "-c" in rest or "-o" in rest or words[at - 1] == "--"
+        if compiles and word[:1] != "-" and not is_launcher(word) and is_compiler(word):
+            return without_launchers(words[at:], directory)
+    # A compiler of any name is a program, where an input is none.
+    program = os.path.join(directory, words[1]) if "/" in words[1] else words[1]
+    if "-c" in words and not is_source(words[1]) and shutil.which(program):
+        return without_launchers(words[1:], directory)
     return words
 
 
@@ -156,7 +180,7 @@ def _compile_step(entry: Entry) -> tuple[str, list[str]]:
 
 def reason_to_skip(unit: Unit) -> str | None:
     """Why the command gives no IR, or None if it does."""
-    words, suffix = unit.arguments, os.path.splitext(unit.source)[1]
+    words, language = unit.arguments, unit.language or ""
     name = os.path.basename(words[0]).removesuffix(".exe") if words else ""
     if name in _EMSCRIPTEN:
         raise CompilerOptError(
@@ -170,31 +194,13 @@ def reason_to_skip(unit: Unit) -> str | None:
             "only ELF and WebAssembly can be measured",
             "build the same code for an ELF target, such as Linux or bare metal",
         )
-    language = next((word[2:] for word in words if word.startswith("-x")), None)
-    if language == "" and words[-1] != "-x":
-        language = words[words.index("-x") + 1]
-    language = language or ""
-    if language.startswith("assembler") or suffix.lower() in _ASSEMBLY:
-        return "assembly"
-    if (
-        "-emit-pch" in words
-        or language.endswith("-header")
-        or (suffix in _HEADERS and not language)
-    ):
+    if language.startswith("assembler"):
+        return ASSEMBLY
+    if "-emit-pch" in words or language.endswith("-header"):
         return PRECOMPILED_HEADER
     compiles = "-c" in words or _COMPILER.fullmatch(name)
     if not compiles or not {"-E", "-M", "-MM", "-fsyntax-only", "-cc1"}.isdisjoint(words):
         return "not a compile"
-    if suffix in (".o", ".obj", ".a", ".so"):
+    if unit.source.endswith((".o", ".obj", ".a", ".so")):
         return "not a compile"
-    if suffix not in _SOURCES and not language.startswith(("c", "objective-c")):
-        return "another language"
-    return None
-
-
-def implied_flags(compiler: str) -> list[str]:
-    """What a name such as `aarch64-linux-gnu-g++-12` says."""
-    name = os.path.basename(compiler)
-    flags = ["--driver-mode=g++"] if "++" in name else []
-    match = _COMPILER.fullmatch(name)
-    return [*flags, f"--target={match[1]}"] if match and match[1] else flags
+    return None if _COMPILED.fullmatch(language) else "another language"

@@ -56,7 +56,7 @@ _WITH_VALUE = {
 _DROPPED_FLAG = re.compile(
     r"s|S|x|M|t|v|V|strip-(all|debug)|discard-all|verbose|trace|cref|stats|gdb-index|debug-names"
     r"|print-(map|memory-usage|gc-sections|icf-sections)|(no-)?threads|time-trace|save-temps"
-    r"|color-diagnostics"
+    r"|fatal-warnings|color-diagnostics"
 )
 _DROPPED_PLUGIN_OPTION = re.compile(
     r"(cache-dir|cache-policy|jobs|obj-path|dwo_dir|stats-file|opt-remarks-[\w-]+|-rng-seed)=.*"

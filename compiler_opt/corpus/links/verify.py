@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from compiler_opt import progress
+from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.links.capture import Capture, Unusable, is_current
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.compile import PLAIN, compile_module
@@ -32,6 +35,10 @@ class Replayed:
     own_bytes: int | None  # of the build's own binary
     state: State  # how the two compare, or why they need not agree
     overflow: int  # bytes by which it does not fit its memory regions
+    # Where GCC compiles the build: with its objects, and with clang's under no policy.
+    gcc_bytes: int | None = None
+    clang_bytes: int | None = None
+    clang_overflow: int = 0
 
 
 def verify_links(capture: Capture) -> tuple[Replayed, ...]:
@@ -42,7 +49,7 @@ def verify_links(capture: Capture) -> tuple[Replayed, ...]:
         for output in capture.links:
             if causes.keys().isdisjoint(capture.finder.drafts[output].named(Rebuilt)):
                 try:
-                    results.append(replay.compare(output))
+                    results.append(replay.beside_gcc(output, replay.compare(output)))
                 except CompilerOptError as error:
                     causes[output] = error.message
             else:
@@ -90,6 +97,39 @@ class _Replay:
         modules = len(link.modules)
         return Replayed(
             link.artefact, link.shipped, linker, modules, size, own_size, state, linked.overflow
+        )
+
+    def beside_gcc(self, output: str, replayed: Replayed) -> Replayed:
+        """With the sizes by both compilers, if clang stands in for GCC in this link."""
+        capture, front_end = self._capture, self._front_end
+        paths = capture.finder.drafts[output].named(ModuleObject)
+        paths = [path for path in paths if path in capture.modules]
+        if not any(front_end.compilers.kind(capture.units[path]) is Kind.GCC for path in paths):
+            return replayed
+        try:
+            by_clang = self._link(output, {})
+        except LinkError as error:
+            raise CompilerOptError(
+                f"it does not link with clang's objects: {error.message}"
+            ) from None
+
+        def by_gcc(path: str) -> bytes | None:
+            unit = capture.finder.steps.compiles[path]
+            data = Path(path).read_bytes() if is_current(path, unit.source_path) else None
+            return data if data and b"clang version" not in data else front_end.own_object(unit)
+
+        objects: dict[str, bytes | None] = {}
+        gcc_bytes = None
+        with contextlib.suppress(CompilerOptError):  # GCC's size is only for comparison
+            run_each(by_gcc, paths, capture.writer.jobs, objects.__setitem__)
+            if all(objects.values()):
+                own = {capture.modules[path]: data for path, data in objects.items() if data}
+                gcc_bytes = read_sizes(self._link(output, own).binary).shipped_bytes()
+        return dataclasses.replace(
+            replayed,
+            gcc_bytes=gcc_bytes,
+            clang_bytes=read_sizes(by_clang.binary).shipped_bytes(),
+            clang_overflow=by_clang.overflow,
         )
 
     def _link(self, output: str, own: Mapping[str, bytes]) -> Linked:

@@ -1,0 +1,1 @@
+"""Lets the clang in use stand in for a build's compiler: GCC, a wrapper or another clang."""

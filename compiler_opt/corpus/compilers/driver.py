@@ -1,0 +1,162 @@
+"""Finds out what a build's compiler really is, and so what to ask of which clang."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.builds.zig import zig_behind
+from compiler_opt.corpus.compilers import clang_for_gcc
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain.bitcode import require_measurable_format
+from compiler_opt.toolchain.llvm import Llvm
+from compiler_opt.toolchain.processors import require_processor
+
+_ASKING = process.Limits(60)
+# Files that fit only the clang that they were made for.
+_OF_ONE_CLANG = cc1.Flags("-resource-dir ", "-resource-dir=*", "-fplugin=*", "-fplugin-arg-*")
+_PLUGIN_FLAG = re.compile(r"-(load|add-plugin|plugin-arg-.*)")
+
+
+class Kind(enum.Enum):
+    OURS = enum.auto()  # the clang in use
+    WRAPPER = enum.auto()  # another program, which runs a clang of that very version, or Zig
+    OTHER_CLANG = enum.auto()
+    GCC = enum.auto()
+    UNKNOWN = enum.auto()  # it is not installed, or gives no answer
+
+
+@dataclass(frozen=True)
+class Command:
+    """What gives a unit's -cc1 job."""
+
+    driver: Path
+    arguments: list[str]
+    dropped: Sequence[str] = ()
+
+
+class Compilers:
+    """Asks each question once. With `asks` off, a compiler's name is all that counts."""
+
+    def __init__(self, llvm: Llvm, asks: bool = True) -> None:
+        self._llvm, self._asks = llvm, asks
+        self._answer = functools.cache(_answer)
+        self._which = functools.cache(_which)
+        self._kind = functools.cache(self._identify)
+
+    def program(self, unit: Unit) -> str | None:
+        """The path of the unit's compiler, if it is installed."""
+        return self._which(unit.arguments[0], unit.directory) if self._asks else None
+
+    def kind(self, unit: Unit) -> Kind:
+        return self._kind(self.program(unit), os.path.basename(unit.arguments[0]))
+
+    def command(self, unit: Unit, arguments: list[str]) -> Command:
+        """`arguments` are the unit's, without the compiler and what would write files."""
+        kind, program = self.kind(unit), self.program(unit)
+        mode = ["--driver-mode=g++"] * ("++" in os.path.basename(unit.arguments[0]))
+        if kind is Kind.GCC:
+            made = self.translation(unit, arguments)
+            if made.target:
+                require_measurable_format(made.target, unit.source_path)
+                require_processor(made.target, unit.source_path)
+            words = [*mode, *made.before, *made.own, *made.after]
+            return Command(self._llvm.clang, words, made.dropped)
+        if program and kind is Kind.WRAPPER:
+            return Command(Path(program), arguments)
+        target = clang_for_gcc.target_in_name(unit.arguments[0])
+        if program and kind is Kind.OTHER_CLANG:
+            target, arguments = _as_run(program, arguments, unit.directory) or (target, arguments)
+        if target:
+            require_processor(target, unit.source_path)
+        kept = arguments if kind is Kind.OURS else _without_plugins(arguments)
+        dropped = [word for word in arguments if word not in kept and word != "-Xclang"]
+        return Command(
+            self._llvm.clang, [*mode, *[f"--target={target}"] * bool(target), *kept], dropped
+        )
+
+    def translation(self, unit: Unit, arguments: Sequence[str]) -> clang_for_gcc.Translation:
+        """Of a GCC unit."""
+
+        def ask(command: tuple[str, ...]) -> tuple[str, str]:
+            # Only a file that the command names can make the folder matter.
+            names_files = any(re.match("--?specs|--sysroot|-isysroot|-B", w) for w in command)
+            return self._answer(command, unit.directory if names_files else None)
+
+        compiler = self.program(unit) or unit.arguments[0]
+        language = "c++" if "++" in (unit.language or "") else "c"
+        return clang_for_gcc.translate(
+            [compiler, *arguments],
+            language,
+            str(self._llvm.clang),
+            ask if self.program(unit) else lambda _: ("", ""),
+        )
+
+    def _identify(self, program: str | None, name: str) -> Kind:
+        if program:
+            real = Path(program).resolve()
+            if real == (self._llvm.folder / "clang").resolve() and not self._llvm.zig:
+                return Kind.OURS
+            if zig_behind(program, ""):  # only its own driver knows its target and headers
+                return Kind.WRAPPER
+            log = self._answer((program, "-xc", *clang_for_gcc.PROBE), None)[1]
+            if "clang version" in log:
+                return Kind.WRAPPER if self._llvm.version in log else Kind.OTHER_CLANG
+            if "search starts here" in log:
+                return Kind.GCC
+        return Kind.GCC if re.search(r"(^|-)(gcc|g\+\+)(-|$)", name) else Kind.UNKNOWN
+
+
+def _which(compiler: str, directory: Path) -> str | None:
+    found = shutil.which(directory / compiler if "/" in compiler else compiler)
+    return os.path.abspath(found) if found else None
+
+
+def _answer(command: tuple[str, ...], directory: Path | None) -> tuple[str, str]:
+    try:
+        done = process.run(command, _ASKING, env={"LC_ALL": "C"}, cwd=directory)
+    except CompilerOptError:  # it is for another machine
+        return "", ""
+    return ("", "") if done.status else (os.fsdecode(done.stdout), done.stderr)
+
+
+def _as_run(program: str, arguments: list[str], directory: Path) -> tuple[str, list[str]] | None:
+    """Another clang's target; and its arguments, with what wrappers add and its system headers."""
+    log = _answer((program, "-###", "-frecord-command-line", *arguments), directory)[1]
+    target = re.search(r"^Target: (\S+)", log, re.MULTILINE)
+    lines = (line for line in log.splitlines() if '"-cc1"' in line)
+    job = clang_for_gcc.split_response_file(next(lines, ""))
+    if not target or not job:
+        return None
+    for recorded in cc1.values(job, "-record-command-line"):
+        # Only spaces and backslashes are escaped in it.
+        words = [re.sub(r"\\(.)", r"\1", w) for w in re.findall(r"(?:\\.|[^ ])+", recorded)]
+        arguments = [word for word in words[1:] if word not in ("-###", "-frecord-command-line")]
+        arguments = cc1.Flags("--config ", "--config=*").removed_from(arguments)
+    built_in = [os.path.join(folder, "include") for folder in cc1.values(job, "-resource-dir")]
+    flags, kind = ["-nostdlibinc"], "-isystem"
+    for flag, folder in itertools.pairwise(job):
+        if flag in ("-internal-isystem", "-internal-externc-isystem"):
+            kind = "-idirafter" if folder in built_in else kind
+            flags += [] if folder in built_in else [kind + folder]
+    return target[1], [*arguments, *flags]
+
+
+def _without_plugins(arguments: Sequence[str]) -> list[str]:
+    kept: list[str] = []
+    rest = iter(clang_for_gcc.options(_OF_ONE_CLANG.removed_from(arguments)))
+    for option in rest:
+        if option[0] == "-Xclang" and _PLUGIN_FLAG.fullmatch(option[1]):
+            next(rest, None)
+        else:
+            kept += option
+    return kept
