@@ -151,7 +151,7 @@ def pair_weights(sizes: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _noise(policy: Policy, random: np.random.Generator) -> list[Floats]:
     arrays = (array for layer in policy.layers for array in (layer.kernel, layer.bias))
-    return [random.standard_normal(array.shape, np.float32) for array in arrays]
+    return [np.asarray(random.standard_normal(array.shape, np.float32)) for array in arrays]
 
 
 def _without(changes: Changes, module: int) -> Changes:
