@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from benchmarks.bench import Bench, linked, table
+from benchmarks.bench import Bench, table
+from benchmarks.learning import best_by
 
 _COMPILES = 300
+_MARKS = (100, 200)
 _PROJECT = "fasttext"
 
 
 def measure(bench: Bench) -> str:
-    def saving(algorithm: str, name: str, *start: object) -> str:
-        flags = ["--algorithm", algorithm, "--features", "llvm", "--compiles", _COMPILES, *start]
-        run = bench.train(f"learners-{algorithm}-{name}", bench.corpus(_PROJECT), *flags)
-        return f"{linked(run['evaluation']):.2f} ({run['compiles']})"
-
-    first = {name: saving(name, "first") for name in ("es", "counterfactual", "ppo")}
-    trained = bench.run_folder("learners-counterfactual-first")
-    rows = [
-        [f"`{name}`", cell, "" if name == "ppo" else saving(name, "more", "--from", trained)]
-        for name, cell in first.items()
-    ]
-    return table(["algorithm", "from nothing", "from `counterfactual`'s result"], rows)
+    rows = []
+    for algorithm in ("counterfactual", "ppo", "es"):
+        flags = ["--algorithm", algorithm, "--features", "llvm", "--compiles", _COMPILES]
+        run = bench.train(f"learners-{algorithm}", bench.corpus(_PROJECT), *flags)
+        rows.append([f"`{algorithm}`", *(f"{best_by(run, n):.2f}" for n in _MARKS)])
+    return table(["algorithm", *(f"at {n}" for n in _MARKS)], rows)

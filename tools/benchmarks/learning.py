@@ -30,7 +30,7 @@ def measure(bench: Bench) -> str:
             [
                 split,
                 name,
-                *(f"{statistics.median(_best_by(run, n) for run in runs):.2f}" for n in _MARKS),
+                *(f"{statistics.median(best_by(run, n) for run in runs):.2f}" for n in _MARKS),
                 ", ".join(f"{linked(run['evaluation']):.2f}" for run in runs),
                 f"{median['evaluation']['total']['object_percent']:.2f}",
                 f"{worst:.2f}",
@@ -39,7 +39,7 @@ def measure(bench: Bench) -> str:
         )
         if split == "train":
             counts = [0, *(point["compiles"] for point in median["curve"]), _MARKS[-1]]
-            lines.append(Series(name, [(n, _best_by(median, n)) for n in counts]))
+            lines.append(Series(name, [(n, best_by(median, n)) for n in counts]))
     for split in ("train", "test"):
         saved, saved_objects = _threshold_saving(bench, split)
         cells = [*[f"{saved:.2f}"] * len(_MARKS), "", f"{saved_objects:.2f}", "", ""]
@@ -53,7 +53,7 @@ def measure(bench: Bench) -> str:
     return table([*headings, "worst project", "median seed, by project"], rows)
 
 
-def _best_by(run: Any, compiles: int) -> float:
+def best_by(run: Any, compiles: int) -> float:
     """The saving of the policy that a run would have delivered after this many compiles."""
     bests = [p["linked_percent"] for p in run["curve"] if p["best"] and p["compiles"] <= compiles]
     return bests[-1] if bests else 0.0
