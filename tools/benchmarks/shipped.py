@@ -16,7 +16,8 @@ from compiler_opt.toolchain.llvm import find_llvm
 
 _PROGRAMS = Path(__file__).with_name("programs")
 _LTO = {"none": (), "thin": ("-flto=thin",), "full": ("-flto",)}
-_LINK = ("-Oz", "-fuse-ld=lld", "-Wl,--gc-sections", "-Wl,--icf=all")
+_LINK = ("-Oz", "-fuse-ld=lld", "-Wl,--gc-sections")
+_WASI = "--target=wasm32-wasi"
 _LUA_SCRIPT = (
     "local count = {} for word in io.read('a'):lower():gmatch('%a+') do "
     "count[word] = (count[word] or 0) + 1 end local lines = {} for word, n in pairs(count) do "
@@ -37,6 +38,10 @@ class Row:
     command: tuple[str, ...] = ("{}",)  # {} is the program
     stdin: str = "PKG-INFO"  # a file of the project
     library: bool = False  # the project is a shared library, and only that is measured
+
+    @property
+    def is_wasm(self) -> bool:
+        return _WASI in self.link_flags
 
 
 ROWS = {
@@ -59,7 +64,17 @@ ROWS = {
         ),
         (*_QEMU, "-kernel", "{}"),
     ),
+    "wasm": Row(
+        "marisa",
+        ("marisa.cpp", "abort_on_throw.c"),
+        (_WASI, "-fignore-exceptions", "-D_WASI_EMULATED_MMAN"),
+        (_WASI, "--no-wasm-opt", "-lwasi-emulated-mman"),
+        ("node", "--no-warnings", f"{_PROGRAMS}/wasi.js", "{}"),
+    ),
 }
+
+
+_APART = ("library", "firmware", "wasm")  # from the sum over programs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +92,7 @@ def measure(bench: Bench) -> str:
         for name in options.rows:
             key = "-".join(["shipped", name, lto, str(options.per_module), *options.run_flag])
             results[name] = bench.remember(key, functools.partial(_measure, bench, key, name, lto))
-        programs = [r for name, r in results.items() if name not in ("library", "firmware")]
+        programs = [r for name, r in results.items() if name not in _APART]
         if len(programs) > 1:
             results["all programs"] = {key: sum(r[key] for r in programs) for key in programs[0]}
         for name, r in results.items():
@@ -105,12 +120,10 @@ def _measure(bench: Bench, key: str, name: str, lto: str) -> dict[str, Any]:
             ]
         )
         _run(["cmake", "--build", build])
-        sizes = _run([find_llvm().tool("llvm-size"), build / artefact]).splitlines()[1].split()
         program = str(build / ("client" if row.library else name))
         command = [program if word == "{}" else word for word in row.command]
-        return int(sizes[0]) + int(sizes[1]), _run(
-            command, (project.folder / row.stdin).read_bytes()
-        )
+        printed = _run(command, (project.folder / row.stdin).read_bytes())
+        return _shipped_bytes(row, build / artefact), printed
 
     heuristic, expected = rebuilt("")
     chosen = ("--artefact", f"^{artefact}$")
@@ -136,6 +149,16 @@ def _measure(bench: Bench, key: str, name: str, lto: str) -> dict[str, Any]:
     }
 
 
+def _shipped_bytes(row: Row, artefact: Path) -> int:
+    """By LLVM's tools, which share no code with the product."""
+    llvm = find_llvm()
+    if row.is_wasm:
+        custom = ("--strip-all", "--remove-section=target_features")
+        return len(_run([llvm.tool("llvm-strip"), *custom, artefact, "-o", "-"]))
+    text, data, *_ = _run([llvm.tool("llvm-size"), artefact]).splitlines()[1].split()
+    return int(text) + int(data)
+
+
 def _settings(name: str, row: Row, project: PublicProject, lto: str) -> list[str]:
     root, llvm = project.folder, find_llvm()
     theirs = [root / source for source in project.commands()]
@@ -146,7 +169,12 @@ def _settings(name: str, row: Row, project: PublicProject, lto: str) -> list[str
         "SOURCES": ours if row.library else [*theirs, *ours],
         "LIBRARY_SOURCES": theirs if row.library else [],
         "COMPILE_FLAGS": [f"-I{root / f[2:]}" if f.startswith("-I") else f for f in flags],
-        "LINK_FLAGS": [*_LINK, *_LTO[lto], *row.link_flags],
+        "LINK_FLAGS": [
+            *_LINK,
+            *([] if row.is_wasm else ["-Wl,--icf=all"]),
+            *_LTO[lto],
+            *row.link_flags,
+        ],
         "CMAKE_C_COMPILER": [llvm.clang],
         "CMAKE_CXX_COMPILER": [llvm.tool("clang++")],
     }
