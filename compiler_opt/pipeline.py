@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from compiler_opt import hyperparameters, progress
+from compiler_opt.corpus.compilers import rebuild
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.fetch import fetch
 from compiler_opt.corpus.format import Project, is_corpus
@@ -59,6 +60,7 @@ class RunResult:
     export_notes: tuple[str, ...]  # what the check could not try, and release mode's limits
     report: Path
     launcher: Launcher | None = None  # in place of the plugin
+    with_clang: rebuild.WithClang | None = None  # how a GCC build takes the plugin
 
     @property
     def artefacts(self) -> tuple[Artefact, ...]:
@@ -191,6 +193,7 @@ def _run_stages(
         export=out / "export" if exports else None,
         export_notes=notes,
         report=report(out, workers=workers),
+        with_clang=rebuild.read(corpus.resolve()),
     )
 
 

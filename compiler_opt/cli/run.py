@@ -94,10 +94,18 @@ def _show(result: RunResult) -> None:
 
 
 def _advice(result: RunResult) -> list[str]:
+    from compiler_opt.report.extraction import building_with_clang, sizes_beside
+
     if result.launcher:
         return launcher.advice(result.launcher)
     plugin = result.plugin
     assert plugin is not None
+    if how := result.with_clang:
+        sizes = (
+            f"{a.path}, with the policy: {sizes_beside(a.policy, how.gcc_bytes.get(a.path))}"
+            for a in result.artefacts
+        )
+        return [*sizes, *building_with_clang(how, str(plugin.path.absolute()))]
     lines = [f"Add to your compile flags:  {shlex.quote(plugin.compile_flag)}"]
     if result.flag != plugin.compile_flag:
         lines.append(f"and to your link flags:     {shlex.quote(plugin.lto_link_flag)}")

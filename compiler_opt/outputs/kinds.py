@@ -84,7 +84,9 @@ def _unlisted_corpus(folder: Path) -> Iterable[str]:
 
 
 CORPUS = Folder(
-    "corpus", ("corpus_description.json", "projects.json", "*.bc", "*.cmd"), _unlisted_corpus
+    "corpus",
+    ("corpus_description.json", "projects.json", "*.bc", "*.cmd", "clang-for-gcc*"),
+    _unlisted_corpus,
 )
 EXPORT = Folder("export", _EXPORT_FILES, _unlisted_export)
 POLICY = Folder("policy", _POLICY_FILES, _unlisted_policy)

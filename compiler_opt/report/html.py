@@ -27,7 +27,16 @@ from compiler_opt.toolchain.cxx_names import short_name
 from compiler_opt.toolchain.workers import Workers
 
 _FUNCTIONS = 12
-_PRODUCTS = ("policy", "policy.so", "policy.cmake", "policy-cc", "export", "policy-llvm")
+_PRODUCTS = (
+    "corpus/clang-for-gcc",
+    "corpus/toolchain.cmake",
+    "policy",
+    "policy.so",
+    "policy.cmake",
+    "policy-cc",
+    "export",
+    "policy-llvm",
+)
 
 
 def report(

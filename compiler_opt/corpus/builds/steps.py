@@ -19,18 +19,13 @@ from compiler_opt.corpus.builds.units import (
     simple_commands,
     without_launchers,
 )
-from compiler_opt.corpus.compilers.clang_for_gcc import TAKE_A_VALUE
+from compiler_opt.corpus.compilers.clang_for_gcc import COMPILER_CHECK, TAKE_A_VALUE
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-[\d.]+)?")
 _LINKER = re.compile(r"(.+-)?ld(\.(bfd|gold|lld|mold))?(-[\d.]+)?|mold")
 _MAKES_NO_CODE = re.compile(r"-(E|S|M|MM|###|fsyntax-only|cc1|cc1as|-version|-?print-.*|dump\w+)")
-# Where CMake, Meson and Autoconf try the compiler.
-_PROBE = re.compile(
-    r"/CMakeFiles/(\d[\w.-]*/CompilerId|CMakeTmp/|CMakeScratch/|_CMakeLTO)|/meson-private/"
-    r"|/conftest[^/]*$|^/dev/null$"
-)
 _OUTPUT = cc1.Flags("-o ", "--output ", "--output=*")
 _ARCHIVER_SETTINGS = cc1.Flags("--plugin ", "--target ")
 
@@ -99,7 +94,10 @@ class Steps:
 
     def _compile_or_link(self, directory: str, words: list[str], file: str) -> LinkCommand | None:
         output = _output(words)
-        if any(_PROBE.search(os.path.join(directory, word)) for word in (output or "", words[-1])):
+        if any(
+            COMPILER_CHECK.search(os.path.join(directory, word))
+            for word in (output or "", words[-1])
+        ):
             return None
         if is_linker(words[0]):
             return LinkCommand(directory, tuple(words), output) if output else None

@@ -42,6 +42,11 @@ TAKE_A_VALUE = {
     *("--config", "--serialize-diagnostics", "-dumpdir", "-dumpbase", "-gcc-toolchain", "--output"),
     *("--specs", "-dumpbase-ext", "-aux-info", "-wrapper", "-imultilib", "--language"),
 }
+# Where CMake, Meson and Autoconf try the compiler.
+COMPILER_CHECK = re.compile(
+    r"/CMakeFiles/(\d[\w.-]*/CompilerId|CMakeTmp/|CMakeScratch/|_CMakeLTO)|/meson-private/"
+    r"|/conftest[^/]*$|^/dev/null$"
+)
 # These can change GCC's answer: they choose the processor, the C library or its variant.
 _CHOOSING = re.compile(r"-m(?!llvm)|--?specs|--sysroot|-isysroot|-B|-nostdinc|-E[BL]$|-imultilib")
 # Clang would take these for something else, or take their values for inputs.
@@ -201,7 +206,7 @@ def _unspoken_flags(log: str, own: Sequence[str]) -> list[str]:
 
 
 def _bare_metal_flags(target: str, macros: dict[str, str]) -> list[str]:
-    flags = ["-fomit-frame-pointer"]
+    flags = ["-fomit-frame-pointer", "-fno-addrsig"]  # no linker script places that table
     if "eabi" in target:
         # Not every C library has __aeabi_memcpy and its like, which GCC never calls.
         flags += ["-meabi", "gnu"]
@@ -295,7 +300,8 @@ def _with_clang(command: Sequence[str], extra: Sequence[str]) -> list[str] | Non
     if len(sources) != 1 or "-c" not in command or levels[-1:] not in (["-Os"], ["-Oz"]):
         return None
     ((source, language),) = sources.items()
-    if language not in ("c", "c++") or os.path.realpath(source) in build["left_to_gcc"]:
+    path = os.path.realpath(source)
+    if language not in ("c", "c++") or path in build["left_to_gcc"] or COMPILER_CHECK.search(path):
         return None
     made = translate(command, language, build["clang"], _ask)
     refused = build["refused"].get(f"{made.target} {language}", ())

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import files
+from compiler_opt.corpus.compilers import rebuild
 from compiler_opt.corpus.extract import Extraction
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.corpus.store import STAMPS, link_or_copy
@@ -133,7 +134,10 @@ def extract_corpus(folder: Path, extract: Callable[[Path], Extraction]) -> Extra
             )
         if not (intact and _is_of_first_release(corpus) and _units(corpus) == _units(fresh)):
             require_same_inputs(folder, {"corpus": digest_projects(load_projects([fresh], llvm))})
-    return dataclasses.replace(extracted, corpus=corpus.resolve()) if intact else extract(corpus)
+    if not intact:
+        return extract(corpus)
+    corpus = corpus.resolve()
+    return dataclasses.replace(extracted, corpus=corpus, with_clang=rebuild.read(corpus))
 
 
 def _link_or_copy(source: str, target: str) -> None:
