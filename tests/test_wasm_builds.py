@@ -33,7 +33,7 @@ SOURCES = {
         """,
     "parts.c": """
         int seen[8];
-        __attribute__((noinline)) static int step(int x) { return seen[x & 7] += x * x + x / 7; }
+        static int step(int x) { return seen[x & 7] += x * x + x / 7; }
         static int both(int x) { return step(x) + step(x + 1); }
         int walk(int x) { return both(x) + both(x + 3); }
         """,
@@ -105,27 +105,28 @@ def test_run_reports_the_bytes_of_the_rebuilt_module(llvm, tmp_path, cli, lto):
     else:
         assert sizes(result)[1] < before
     assert result["flag"].startswith("-fpass-plugin=")
+    assert "--load-pass-plugin" not in (out / "report.html").read_text()
 
 
 @pytest.fixture(scope="module")
-def never(random_policy):
-    return constant_policy(random_policy(), -5)
+def always(random_policy):
+    return constant_policy(random_policy(), 5)
 
 
 @pytest.mark.parametrize("lto", ["thin", "full"])
-def test_under_lto_a_policy_acts_before_the_link(llvm, tmp_path, cli, never, lto):
+def test_under_lto_a_policy_acts_before_the_link(llvm, tmp_path, cli, always, lto):
     folder = configure(tmp_path, flags=f"-flto={lto}", target_in_flags=True)
     before = built(llvm, folder)
     extracted = cli("extract", folder, "--out", tmp_path / "c").out
     assert "the size of the build's own" in extracted and "3 of 3 sampled" in extracted
     phases = dict.fromkeys((f"{lto}-pre-link", f"{lto}-link"), "network")
-    policy = dataclasses.replace(never, phases=phases)
+    policy = dataclasses.replace(always, phases=phases)
     save_policy(policy, tmp_path / "p")
     result = cli("evaluate", tmp_path / "c", "--policy", tmp_path / "p", "--json").json
     after = built(llvm, folder, plugin(policy, tmp_path / "before/policy.so").cmake_module)
     assert sizes(*result["evaluations"].values()) == (before, after) and after != before
 
-    link_only = plugin(never, tmp_path / "link/policy.so").cmake_module
+    link_only = plugin(always, tmp_path / "link/policy.so").cmake_module
     with pytest.raises(AssertionError, match=r"wasm-ld\s+loads\s+no\s+plugin"):
         built(llvm, folder, link_only)
 
