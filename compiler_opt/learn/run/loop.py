@@ -27,6 +27,7 @@ from compiler_opt.learn.run.schedule import Plan, count_modules
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import save_policy
+from compiler_opt.policy.widen import reading_census
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
@@ -259,6 +260,10 @@ class Loop:
         repair.save_baseline(self.folder, builder, self.baseline)
 
         def first_policy(origin: Policy | None) -> Policy:
+            # A full LTO link is the whole program already, and a sample has no census of calls.
+            counted = census.sources and "full" not in phases.lto_kinds(plan.training)
+            if origin and recipe.start_is_optional and counted:
+                origin = reading_census(origin)
             policy = start.first_policy(
                 recipe.features, self.builds, recipe.vocabulary, origin, plan.seed
             )
