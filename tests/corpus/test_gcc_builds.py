@@ -20,6 +20,7 @@ from compiler_opt.toolchain.workers import Workers
 
 ONE_JOB = Workers(jobs=1)
 ABI = """
+#include <stdatomic.h>
 #include <limits.h>
 #include <stdint.h>
 #include <string.h>

@@ -22,6 +22,7 @@ from typing import NamedTuple
 Ask = Callable[[tuple[str, ...]], tuple[str, str]]
 
 PROBE = ("-E", "-dM", "-v", os.devnull)
+MENDED_HEADERS = os.path.realpath(__file__).removesuffix(".py") + ".include"
 
 _SUFFIXES = {
     "c": ".c .i",
@@ -124,14 +125,16 @@ def translate(command: Sequence[str], language: str, clang: str, ask: Ask) -> Tr
     own, dropped = _own_flags(given)
     before = [f"--target={target}"] if target else []
     before += _unspoken_flags(log, own)
+    after = _header_flags(log)
     if target and "linux" not in target:
         before += _bare_metal_flags(target, macros)
         if macros:
             theirs = _macros(ask((clang, *before[:1], *_word_size(macros), "-xc", *PROBE))[0])
             before += _integer_types(macros, theirs)
+            after += [f"-isystem{MENDED_HEADERS}"] * (language == "c")
     if macros:
         before += _language_defaults(macros, language, own)
-    return Translation(target, before, own, _header_flags(log), dropped)
+    return Translation(target, before, own, after, dropped)
 
 
 def target_in_name(compiler: str) -> str | None:

@@ -6,6 +6,7 @@ import collections
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +60,7 @@ def write(
     units = [unit for unit in emitted if front_end.compilers.kind(unit) is Kind.GCC]
     if not units or any(emitted[unit].lto for unit in units):
         return
-    refused = collections.defaultdict(set)
+    refused: dict[str, set[str]] = collections.defaultdict(set)
     counts: collections.Counter[tuple[str, str, tuple[str, ...]]] = collections.Counter()
     for unit in units:
         made, dropped = (
@@ -87,6 +88,7 @@ def write(
     script = Path(clang_for_gcc.__file__).read_bytes()
     (folder / LAUNCHER).write_bytes(b"#!/usr/bin/env python3\n" + script)
     (folder / LAUNCHER).chmod(0o755)
+    shutil.copytree(clang_for_gcc.MENDED_HEADERS, folder / f"{LAUNCHER}.include")
     if build_folder and (build_folder / "CMakeCache.txt").exists():
         template = Path(__file__).with_name(TOOLCHAIN).read_text()
         text = template.replace("@ORIGINAL@", _original_toolchain(build_folder))
