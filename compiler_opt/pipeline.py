@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from compiler_opt import hyperparameters, progress
-from compiler_opt.corpus.compilers import rebuild
+from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.fetch import fetch
 from compiler_opt.corpus.format import Project, is_corpus

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.compilers.clang_for_gcc import without
 from compiler_opt.corpus.compilers.driver import Compilers, Kind
 from compiler_opt.corpus.compilers.refusals import refused_flags
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import identify, require_measurable_format
+from compiler_opt.toolchain.clang_for_gcc import without
 from compiler_opt.toolchain.link.replay import lld_name
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Lto

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
+from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.builds.folder import Build, find_build
 from compiler_opt.corpus.builds.plan import Failure, Plan, narrowed, own_compiler, plan
 from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.compilers import rebuild
 from compiler_opt.corpus.compilers.driver import Compilers
 from compiler_opt.corpus.description import DESCRIPTION, PROJECTS, Description, write_description
 from compiler_opt.corpus.emit import Emitted, FrontEnd

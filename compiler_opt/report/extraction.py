@@ -6,8 +6,8 @@ import collections
 import itertools
 import shlex
 
-from compiler_opt.corpus.compilers.rebuild import WithClang
 from compiler_opt.corpus.extract import Extraction, Replayed
+from compiler_opt.corpus.rebuild import WithClang
 
 _SHOWN = 10
 

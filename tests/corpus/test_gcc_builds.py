@@ -10,7 +10,7 @@ import pytest
 from builds import c_source, database, run, snapshot, write
 from support import constant_policy
 
-from compiler_opt.corpus.compilers import rebuild
+from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.extract import extract
 from compiler_opt.export.plugin import plugin
 from compiler_opt.policy.storage import load_policy

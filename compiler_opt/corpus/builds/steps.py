@@ -19,9 +19,9 @@ from compiler_opt.corpus.builds.units import (
     simple_commands,
     without_launchers,
 )
-from compiler_opt.corpus.compilers.clang_for_gcc import COMPILER_CHECK, TAKE_A_VALUE
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain.clang_for_gcc import COMPILER_CHECK, TAKE_A_VALUE
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-[\d.]+)?")
 _LINKER = re.compile(r"(.+-)?ld(\.(bfd|gold|lld|mold))?(-[\d.]+)?|mold")

@@ -15,9 +15,9 @@ from pathlib import Path
 from compiler_opt import files
 from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
-from compiler_opt.corpus.compilers.clang_for_gcc import inputs, split_response_file
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain.clang_for_gcc import inputs, split_response_file
 
 _LAUNCHERS = {"ccache", "sccache", "buildcache", "distcc", "icecc", "env"}
 _SEPARATORS = {"&&", "||", ";", "|"}

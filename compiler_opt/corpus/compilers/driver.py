@@ -14,9 +14,8 @@ from pathlib import Path
 
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.builds.zig import zig_behind
-from compiler_opt.corpus.compilers import clang_for_gcc
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain import cc1, clang_for_gcc, process
 from compiler_opt.toolchain.bitcode import require_measurable_format
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.processors import require_processor

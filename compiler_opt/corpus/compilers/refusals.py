@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from compiler_opt.corpus.compilers.clang_for_gcc import options
+from compiler_opt.toolchain.clang_for_gcc import options
 
 # An error about the command has no place in a source.
 _ERROR = re.compile(

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from compiler_opt import files
-from compiler_opt.corpus.compilers import rebuild
+from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.extract import Extraction
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.corpus.store import STAMPS, link_or_copy

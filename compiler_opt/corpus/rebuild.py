@@ -17,9 +17,9 @@ from compiler_opt import files
 from compiler_opt.corpus.builds import cmake
 from compiler_opt.corpus.builds.plan import Plan
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.compilers import clang_for_gcc
 from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.emit import Emitted, FrontEnd
+from compiler_opt.toolchain import clang_for_gcc
 
 LAUNCHER, SETTINGS, TOOLCHAIN = "clang-for-gcc", "clang-for-gcc.json", "toolchain.cmake"
 
