@@ -75,6 +75,8 @@ def effects(
     for flip, parts in zip(flips, regions, strict=True):
         growth = {}
         for part, region in zip(flip.parts, parts, strict=True):
+            if _was_merged(base, other, part):
+                continue
             rivals = max(
                 (sum(claims[f]) - part.estimated_bytes for f in region if f in claims), default=0
             )
@@ -153,6 +155,17 @@ def _region(other: CallGraph, part: Part, side_effects: Mapping[int, set[int]]) 
         if function in other.costs:
             region.update(other.fold_class.get(function, ()))
     return region
+
+
+def _was_merged(base: CallGraph, other: CallGraph, part: Part) -> bool:
+    """Whether a caller vanished without being inlined, as when full LTO merges it with another.
+
+    The bytes that it saved then depend on a function that the logs do not name.
+    """
+    return base.build.has_lto and any(
+        f in base.costs and f not in other.costs and f not in other.inlined_into
+        for f in part.region
+    )
 
 
 def _side_effects(base: CallGraph, other: CallGraph, flipped: set[int]) -> dict[int, set[int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -156,7 +156,7 @@ def flips_between(before: CallGraph, after: CallGraph) -> list[Flip]:
     return flips
 
 
-def overrides_for(graph: CallGraph, flips: Iterable[Flip]) -> dict[int, list[Override]]:
+def overrides_for(graph: CallGraph, flips: Sequence[Flip]) -> dict[int, list[Override]]:
     """By index in `graph.logs`: what forces these flips. Untouched logs are left out."""
     forced = collections.defaultdict(list)
     for flip in flips:
@@ -179,4 +179,38 @@ def overrides_for(graph: CallGraph, flips: Iterable[Flip]) -> dict[int, list[Ove
                         forced[module].append(
                             Override(log.names[index], name, part.inline, fingerprint)
                         )
+    for module, override in _pins(graph, flips, forced.keys()) if forced else ():
+        forced[module].append(override)
     return dict(forced)
+
+
+def _pins(
+    graph: CallGraph, flips: Sequence[Flip], modules: Collection[int]
+) -> list[tuple[int, Override]]:
+    """Holds every other call, in these modules and in the LTO links, as the build decided it.
+
+    A flip changes what the policy sees elsewhere, such as how many calls a callee has left. If the
+    policy could react, the bytes that it moved would be credited to unrelated flips.
+    """
+    flipped = {
+        callee: frozenset().union(*(part.region for part in flip.parts))
+        for flip in flips
+        for callee in flip.callees
+    }
+    inline, links = graph.sites["inline"].tolist(), len(graph.build.compiled)
+    log_of = np.repeat(np.arange(len(graph.logs)), np.diff(graph.starts)).tolist()
+    callers, callees = graph.sites["caller"].tolist(), graph.sites["callee"].tolist()
+    fingerprints = [log.functions["fingerprint"].tolist() for log in graph.logs]
+    pins = []
+    for callee, edges in graph.rows.items():
+        for caller in edges.keys() - flipped.get(callee, frozenset()):
+            # One table serves all modules of a link, so there they must agree.
+            answers = collections.defaultdict(set)
+            for row in edges[caller]:
+                answers[min(log_of[row], links)].add(inline[row])
+            for at, row in {log_of[row]: row for row in edges[caller]}.items():
+                if (at >= links or at in modules) and len(answers[min(at, links)]) == 1:
+                    names, index = graph.logs[at].names, callees[row]
+                    pin = (names[callers[row]], names[index], inline[row], fingerprints[at][index])
+                    pins.append((at, Override(*pin)))
+    return pins

@@ -21,6 +21,7 @@ from compiler_opt.learn.learners.protocol import Learner, Round
 from compiler_opt.learn.learners.registry import ALGORITHMS
 from compiler_opt.learn.run import phases, repair, selection, start
 from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
 from compiler_opt.learn.run.metrics import write_metrics
 from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
 from compiler_opt.learn.run.schedule import Plan, count_modules
@@ -36,6 +37,7 @@ from compiler_opt.rollout.savings import Evaluation, Gains
 from compiler_opt.rollout.snapshot import save_snapshot
 
 _LEAST_EXPLORATION = 0.3  # of a build; with less left, another iteration is not worth its links
+_BUILDS_PER_PATIENCE = 6  # an iteration takes two, so a third of training may go by without gain
 _MOST_SETTLING = 0.2  # of the budget, for trying a phase of ThinLTO without the policy
 
 
@@ -170,9 +172,18 @@ class Loop:
             return "compiles"
         if recipe.minutes is not None and tally.seconds + pace > 60 * recipe.minutes:
             return "minutes"
-        if tally.stale >= TrainingSettings().patience:
+        if tally.stale >= self._patience:
             return "plateau"
         return None
+
+    @property
+    def _patience(self) -> int:
+        """Checkpoints without a new best before training stops. It stops sooner if tuning waits."""
+        patience, build = TrainingSettings().patience, build_cost(self.plan.training)
+        after_training = self.builder.budget.total - self.recipe.compiles
+        if not self.plan.judges_its_batch or after_training < FEWEST_TUNING_BUILDS * build:
+            return patience
+        return min(patience, max(self.recipe.compiles // (_BUILDS_PER_PATIENCE * build), 2))
 
     @property
     def _reserve(self) -> int:
