@@ -82,6 +82,15 @@ def add_frame_growth(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def add_cold_only(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cold-only",
+        action="store_true",
+        help="for an -O2 or -O3 build with a profile: decide only in the functions that it shows "
+        "to be cold, and leave all others to LLVM",
+    )
+
+
 def workers(arguments: argparse.Namespace) -> Workers:
     from compiler_opt.toolchain.workers import Workers
 

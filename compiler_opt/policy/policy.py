@@ -62,6 +62,7 @@ class Policy:
     # An unlisted phase is left to LLVM. None, as in format 1, decides wherever it is loaded.
     phases: Mapping[Phase, Mode] | None = None
     link_round: bool = False  # whether to add a round of merging and inlining to a full LTO link
+    cold_only: bool = False  # decide only in callers that a profile shows to be cold, at any level
 
     def __post_init__(self) -> None:
         require_frame_growth(self.max_frame_growth)
@@ -98,6 +99,7 @@ class Policy:
         """Whether it uses anything that clang's release mode cannot give it."""
         return (
             bool(self.overrides)
+            or self.cold_only
             or self.growth_limit != LLVM_GROWTH_LIMIT
             or any(feature.source is not Source.LLVM for feature in self.used)
         )

@@ -76,6 +76,7 @@ class _Description(msgspec.Struct):
     max_frame_growth: Annotated[int, msgspec.Meta(ge=0, le=NO_FRAME_BOUND)] = MAX_FRAME_GROWTH
     phases: dict[Phase, Mode] | None = None
     link_round: bool = False
+    cold_only: bool = False
 
 
 def policy_folder(name: files.StrPath) -> Path:
@@ -175,13 +176,16 @@ def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         },
     }
     phases = policy.phases
-    if phases is not None or policy.link_round or policy.max_frame_growth != MAX_FRAME_GROWTH:
+    bound = policy.max_frame_growth
+    if phases is not None or policy.link_round or policy.cold_only or bound != MAX_FRAME_GROWTH:
         description |= {
             "format_version": FORMAT_VERSION,
-            "max_frame_growth": policy.max_frame_growth,
+            "max_frame_growth": bound,
             "phases": None if phases is None else {p: phases[p] for p in PHASES if p in phases},
             "link_round": policy.link_round,
         }
+    if policy.cold_only:
+        description["cold_only"] = True
     arrays: dict[str, NDArray[Any]] = {f"vocabulary/{n}": q for n, q in policy.vocabulary.items()}
     for index, layer in enumerate(policy.layers):
         arrays |= {f"kernel/{index}": layer.kernel, f"bias/{index}": layer.bias}
@@ -229,4 +233,5 @@ def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Polic
         max_frame_growth=stored.max_frame_growth,
         phases=stored.phases,
         link_round=stored.link_round,
+        cold_only=stored.cold_only,
     )
