@@ -16,7 +16,12 @@ EXAMPLE = "compiler-opt fetch fasttext cmark --out corpus"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("names", nargs="+", metavar="NAME", help="a project, or a split: train test wide holdout")
+    add(
+        "names",
+        nargs="+",
+        metavar="NAME",
+        help="a project, or a split: train test wide holdout large",
+    )
     add("--out", required=True, metavar="CORPUS", help="the folder to write")
     add("--target", metavar="TRIPLE", help="compile for this target")
     add("--lto", choices=("thin", "full"), help="compile for link-time optimisation")

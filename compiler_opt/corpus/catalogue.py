@@ -19,6 +19,7 @@ SPLITS = {
     "test": ("test",),
     "wide": ("train", "wide"),
     "holdout": ("holdout",),
+    "large": ("large",),
 }
 
 
@@ -32,6 +33,7 @@ class PublicProject:
     flags: tuple[str, ...]
     exclude: str = "^$"  # a regular expression, searched for in each source's path
     target: str | None = None  # None for this machine
+    standard: str = "c++17"  # of the C++ sources
 
     @property
     def folder(self) -> Path:
@@ -55,8 +57,9 @@ class PublicProject:
             *([f"-flto={lto}"] if lto else []),
             *flags,
         )
+        standard = f"-std={self.standard}"
         return {
-            source: (*([] if source.endswith(".c") else ["-std=c++17"]), *shared, "-c", source)
+            source: (*([] if source.endswith(".c") else [standard]), *shared, "-c", source)
             for source in sorted(found)
             if not re.search(self.exclude, source)
         }

@@ -1,6 +1,7 @@
 """`fetch`, against a package index on loopback."""
 
 import base64
+import dataclasses
 import hashlib
 import http.server
 import io
@@ -124,6 +125,12 @@ def test_the_corpus_gives_the_objects_of_the_plain_commands(index, cli, llvm, tm
         assert b"/src/" not in plain  # or sizes would depend on where the cache is
 
 
+def test_a_project_has_its_own_standard_for_cpp_alone(index):
+    commands = dataclasses.replace(public_projects(["calc"])[0], standard="c++98").commands()
+    standards = {s: [a for a in c if a.startswith("-std=")] for s, c in commands.items()}
+    assert standards == {"src/a.cc": ["-std=c++98"], "src/parse.c": [], "src/version.c": []}
+
+
 def test_a_second_fetch_downloads_nothing(index, cli, tmp_path):
     for out in ("first", "second"):
         assert cli("fetch", "calc", "--out", tmp_path / out).status == 0
@@ -234,7 +241,7 @@ def test_the_splits_are_pinned_and_apart():
     assert [p.name for p in splits["train"]] == ["kenlm", "protobuf-lite", "fasttext", "cmark"]
     assert [p.name for p in splits["test"]] == ["libsass", "jsonnet", "marisa", "lua"]
     assert set(splits["train"]) < set(splits["wide"]) and len(splits["wide"]) >= 20
-    archives = [{p.archive for p in splits[name]} for name in ("wide", "holdout", "test")]
+    archives = [{p.archive for p in splits[name]} for name in ("wide", "holdout", "test", "large")]
     assert len(set.union(*archives)) == sum(map(len, archives))
     for project in public_projects(list(splits)):
         assert re.fullmatch("[0-9a-f]{64}", project.archive.sha256) and project.licence
