@@ -6,11 +6,13 @@ import argparse
 import importlib
 from pathlib import Path
 
-from benchmarks import shipped
+from benchmarks import race, second_day, shipped
 from benchmarks.bench import Bench
 
 PARTS = {
     "shipped": "`run` on programs, a shared library and firmware, with and without LTO",
+    "race": "`run` against release 0.1's, with half its time; wants an idle machine",
+    "second-day": "the same `run` again after an edit to one file; wants an idle machine",
     "learning": "bytes saved against compiles, for each learner; writes curve.svg",
     "learners": "each learner on fastText alone, with 300 compiles",
     "speed": "training time, peak memory and the plugin's cost; wants an idle machine",
@@ -37,13 +39,14 @@ def main() -> None:
         default=Path("out/benchmark"),
         help="holds corpora and runs, which are resumed; delete it to measure anew",
     )
-    shipped.add_arguments(parser)
+    for module in (shipped, race, second_day):
+        module.add_arguments(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"no part is called {', '.join(unknown)}; use {', '.join(PARTS)}")
     bench = Bench(arguments.out.absolute(), arguments)
     for part in arguments.parts or ["learning", "speed"]:
-        text = importlib.import_module(f"benchmarks.{part}").measure(bench)
+        text = importlib.import_module(f"benchmarks.{part.replace('-', '_')}").measure(bench)
         (bench.out / f"{part}.md").write_text(text)
         print(f"## {part}\n\n{text}", flush=True)
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import psutil
 
@@ -18,6 +22,10 @@ from compiler_opt import files
 
 COMPILES = 2000
 SEEDS = (0, 1, 2)
+_WARM_UP = (
+    "from compiler_opt.toolchain import llvm, plugin_build; "
+    "plugin_build.training_plugin(llvm.find_llvm())"
+)
 
 
 @dataclass(frozen=True)
@@ -25,29 +33,67 @@ class Watched:
     result: Any
     seconds: float
     peak_bytes: int  # of the whole process tree; shared pages are split among their users
+    own_cpu_seconds: float  # of the coordinator, in all its threads
+    children_cpu_seconds: float  # of the compilers, linkers and all else that it waited for
+
+    @property
+    def serial_share(self) -> float:
+        return self.own_cpu_seconds / (self.own_cpu_seconds + self.children_cpu_seconds)
+
+    @property
+    def cores_fed(self) -> float:
+        """How many cores the children could fill while the coordinator fills one."""
+        return self.children_cpu_seconds / self.own_cpu_seconds
 
 
 class Bench:
-    def __init__(self, out: Path, options: argparse.Namespace | None = None) -> None:
+    """`release` is a folder with another version of the product, to run in place of this one."""
+
+    def __init__(
+        self, out: Path, options: argparse.Namespace | None = None, release: Path | None = None
+    ) -> None:
         self.out, self.options = out, options
         out.mkdir(parents=True, exist_ok=True)
+        self._place: dict[str, Any] = {}
+        if release:
+            own = {"PYTHONPATH": str(release), "XDG_CACHE_HOME": str(out / "cache")}
+            self._place = {"cwd": release, "env": os.environ | own}
 
     def command(self, *arguments: object) -> Any:
-        return json.loads(subprocess.check_output(_command_line(arguments)))
+        return json.loads(subprocess.check_output(_command_line(arguments), **self._place))
+
+    def warm_up(self) -> None:
+        """Builds the training plugin, which a machine does only once, so that it is not timed."""
+        subprocess.run([sys.executable, "-c", _WARM_UP], check=True, **self._place)
 
     def watch(self, *arguments: object) -> Watched:
         """Runs a command, sampling its memory twice a second."""
-        started, peak = time.monotonic(), 0
-        with subprocess.Popen(_command_line(arguments), stdout=subprocess.PIPE) as child:
-            while True:
-                try:
-                    output, _ = child.communicate(timeout=0.5)
-                    break
-                except subprocess.TimeoutExpired:
-                    peak = max(peak, _tree_bytes(child.pid))
+        started, peak, line = time.monotonic(), 0, _command_line(arguments)
+        with (
+            ThreadPoolExecutor(1) as reader,
+            subprocess.Popen(line, stdout=subprocess.PIPE, **self._place) as child,
+        ):
+            output = reader.submit(child.stdout.read)
+            while not wait([output], timeout=0.5).done:
+                peak = max(peak, _tree_bytes(child.pid))
+            # Until it is reaped, Linux tells its own time from its children's.
+            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+            seconds, cpu = time.monotonic() - started, psutil.Process(child.pid).cpu_times()
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, child.args)
-        return Watched(json.loads(output), time.monotonic() - started, peak)
+        own, children = cpu.user + cpu.system, cpu.children_user + cpu.children_system
+        return Watched(json.loads(output.result()), seconds, peak, own, children)
+
+    def watch_once(self, name: str, *arguments: object, afresh: Path | None = None) -> Watched:
+        """`watch`, remembered. `afresh` is deleted first, since a resumed run's time is false."""
+
+        def watch() -> Any:
+            if afresh:
+                shutil.rmtree(afresh, ignore_errors=True)
+            self.warm_up()
+            return asdict(self.watch(*arguments))
+
+        return Watched(**self.remember(name, watch))
 
     def remember(self, name: str, compute: Callable[[], Any]) -> Any:
         path = self.out / "results" / f"{name}.json"
@@ -94,6 +140,11 @@ def run_name(split: str, features: str, seed: int, algorithm: str = "counterfact
     return f"{split}-{algorithm}-{features}-{seed}"
 
 
+def file_name(*words: object) -> str:
+    """The name of a result or a run, from words that may be any flags."""
+    return "-".join(quote(str(word), safe="=") for word in words)
+
+
 def linked(evaluation: Any) -> float:
     return float(evaluation["total"]["linked_percent"])
 
@@ -121,7 +172,7 @@ def _tree_bytes(pid: int) -> int:
     for process in tree:
         try:
             # Between vfork and exec a child shows its parent's memory as its own.
-            if process is root or process.exe() != root.exe():
+            if process is root or process.cmdline() != root.cmdline():
                 total += process.memory_full_info().pss
         except psutil.Error:
             continue

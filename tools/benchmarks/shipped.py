@@ -1,188 +1,189 @@
-"""`run` on real builds, each then rebuilt with policy.cmake, measured and run again."""
+"""The product on real builds, each then rebuilt with policy.cmake, measured and run again."""
 
 from __future__ import annotations
 
 import argparse
-import functools
-import subprocess
-import time
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import Bench, table
-from compiler_opt.corpus.catalogue import PublicProject, public_projects
-from compiler_opt.toolchain.llvm import find_llvm
+from benchmarks.bench import Bench, Watched, file_name, table
+from benchmarks.rows import LTO, ROWS, Built, Program
 
-_PROGRAMS = Path(__file__).with_name("programs")
-_LTO = {"none": (), "thin": ("-flto=thin",), "full": ("-flto",)}
-_LINK = ("-Oz", "-fuse-ld=lld", "-Wl,--gc-sections")
-_WASI = "--target=wasm32-wasi"
-_LUA_SCRIPT = (
-    "local count = {} for word in io.read('a'):lower():gmatch('%a+') do "
-    "count[word] = (count[word] or 0) + 1 end local lines = {} for word, n in pairs(count) do "
-    "lines[#lines + 1] = ('%4d %s'):format(n, word) end "
-    "table.sort(lines) print(table.unpack(lines))"
-)
-_CORTEX_M = ("--target=thumbv7em-none-eabi", "-mcpu=cortex-m4", "-mfloat-abi=soft")
-_NEWLIB = "/usr/lib/arm-none-eabi/newlib/thumb/v7e-m/nofp"
-_QEMU = ("qemu-system-arm", "-M", "mps2-an386", "-nographic", "-nic", "none", "-semihosting")
+_WAYS = ("pretrained", "adapt", "run")
+_LARGE = ("sbml",)  # measured only on request, and shown against time
+_APART = ("library", "firmware", "wasm", *_LARGE)  # from the sum over programs
+_GAINS = {"link_round": "LTO round", "start": "start", "training": "training", "tuning": "tuning"}
+_TIME_STEPS = 12
 
 
 @dataclass(frozen=True)
-class Row:
-    project: str  # of the catalogue
-    own_sources: tuple[str, ...] = ()  # in programs/
-    compile_flags: tuple[str, ...] = ()
-    link_flags: tuple[str, ...] = ()
-    command: tuple[str, ...] = ("{}",)  # {} is the program
-    stdin: str = "PKG-INFO"  # a file of the project
-    library: bool = False  # the project is a shared library, and only that is measured
+class Measured:
+    """One way on one row. The sizes are those of real builds."""
+
+    row: str
+    lto: str
+    way: str
+    modules: int
+    heuristic: int
+    policy: int
+    watched: Watched
+    resumed: bool  # if so, the times are those of the last part alone
 
     @property
-    def is_wasm(self) -> bool:
-        return _WASI in self.link_flags
+    def label(self) -> list[str]:
+        return [self.row, self.lto, self.way]
 
-
-ROWS = {
-    "sass": Row("libsass", ("sass.c",), link_flags=("-ldl",)),
-    "jsonnetfmt": Row("jsonnet", ("jsonnetfmt.cpp",), ("-Icore",), stdin="stdlib/std.jsonnet"),
-    "marisa": Row("marisa", ("marisa.cpp",)),
-    "lua": Row("lua", link_flags=("-lm",), command=("{}", "-e", _LUA_SCRIPT)),
-    "library": Row("marisa", ("marisa.cpp",), library=True),
-    "firmware": Row(
-        "cmark",
-        ("firmware.c", "startup.S"),
-        (*_CORTEX_M, "-isystem/usr/include/newlib/nano", "-isystem/usr/include/newlib"),
-        (
-            *_CORTEX_M,
-            "-nostdlib",
-            f"-T{_PROGRAMS}/firmware.ld",
-            f"-L{_NEWLIB}",
-            "-lc_nano",
-            "-lnosys",
-        ),
-        (*_QEMU, "-kernel", "{}"),
-    ),
-    "wasm": Row(
-        "marisa",
-        ("marisa.cpp", "abort_on_throw.c"),
-        (_WASI, "-fignore-exceptions", "-D_WASI_EMULATED_MMAN"),
-        (_WASI, "--no-wasm-opt", "-lwasi-emulated-mman"),
-        ("node", "--no-warnings", f"{_PROGRAMS}/wasi.js", "{}"),
-    ),
-}
-
-
-_APART = ("library", "firmware", "wasm")  # from the sum over programs
+    @property
+    def training(self) -> Any:
+        return self.watched.result.get("training") or {}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("shipped").add_argument
-    add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="default: all")
-    add("--lto", nargs="+", choices=_LTO, default=list(_LTO), help="default: all")
-    add("--per-module", type=int, default=30, metavar="N", help="compiles (default: 30)")
-    add("--run-flag", action="append", default=[], metavar="FLAG", help="one more for `run`")
+    usual = [name for name in ROWS if name not in _LARGE]
+    add("--rows", nargs="+", choices=ROWS, default=usual, help=f"default: all but {_LARGE[0]}")
+    add("--lto", nargs="+", choices=LTO, default=list(LTO), help="default: all")
+    add("--ways", nargs="+", choices=_WAYS, default=["run"], help="default: run")
+    add(
+        "--per-module",
+        type=int,
+        default=30,
+        metavar="N",
+        help="compiles, also in second-day; 0 leaves the budget to `run` (default: 30)",
+    )
+    add(
+        "--run-flag",
+        action="append",
+        default=[],
+        metavar="FLAG",
+        help="one more for `run`, also in race and second-day",
+    )
+
+
+def budget(bench: Bench, modules: int) -> tuple[object, ...]:
+    """The flag that `--per-module` stands for."""
+    per_module = bench.options.per_module
+    return ("--compiles", per_module * modules) if per_module else ()
+
+
+def saved(heuristic: int, policy: int) -> float:
+    return 100 - 100 * policy / heuristic
 
 
 def measure(bench: Bench) -> str:
-    options, lines = bench.options, []
-    for lto in options.lto:
-        results = {}
-        for name in options.rows:
-            key = "-".join(["shipped", name, lto, str(options.per_module), *options.run_flag])
-            results[name] = bench.remember(key, functools.partial(_measure, bench, key, name, lto))
-        programs = [r for name, r in results.items() if name not in _APART]
-        if len(programs) > 1:
-            results["all programs"] = {key: sum(r[key] for r in programs) for key in programs[0]}
-        for name, r in results.items():
-            sizes = (f"{r[key]:,}" for key in ("heuristic", "policy"))
-            saved = f"{100 - 100 * r['policy'] / r['heuristic']:.2f}%"
-            lines.append(
-                [name, lto, r["modules"], r["compiles"], f"{r['seconds']:.0f}", *sizes, saved]
-            )
-    return table(["row", "LTO", "modules", "compiles", "seconds", "-Oz", "policy", "saved"], lines)
+    options = bench.options
+    found = [
+        _measure(bench, Program(name, lto), way)
+        for lto in options.lto
+        for name in options.rows
+        for way in options.ways
+    ]
+    curves = [_against_time(m) for m in found if m.row in _LARGE and m.training.get("curve")]
+    return "\n".join([_sizes(found), _gains(found), _costs(found), *curves])
 
 
-def _measure(bench: Bench, key: str, name: str, lto: str) -> dict[str, Any]:
-    row, build, out = ROWS[name], bench.out / "builds" / key, bench.run_folder(key)
-    (project,) = public_projects([row.project])
-    artefact = f"lib{name}.so" if row.library else name
-    settings = _settings(name, row, project, lto)
+def _prepare(bench: Bench, program: Program) -> tuple[Built, Any]:
+    """The plain build and its corpus, which every way shares."""
+    key = file_name(program.name, program.lto)
+    build, corpus = bench.out / "builds" / key, bench.out / "corpora" / f"shipped-{key}"
+    plain = bench.remember(f"plain-{key}", lambda: dataclasses.asdict(program.build(build)))
+    arguments = ("extract", build, "--out", corpus, *program.selection)
+    return Built(**plain), bench.remember(f"extract-{key}", lambda: bench.command(*arguments))
 
-    def rebuilt(policy: Path | str) -> tuple[int, bytes]:
-        """The artefact's shipped bytes, and what the program prints."""
-        configure = ["cmake", "-GNinja", "-S", _PROGRAMS, "-B", build, *settings]
-        _run(
-            [
-                *configure,
-                f"-DCMAKE_PROJECT_INCLUDE={policy}" if policy else "-UCMAKE_PROJECT_INCLUDE",
-            ]
-        )
-        _run(["cmake", "--build", build])
-        program = str(build / ("client" if row.library else name))
-        command = [program if word == "{}" else word for word in row.command]
-        printed = _run(command, (project.folder / row.stdin).read_bytes())
-        return _shipped_bytes(row, build / artefact), printed
 
-    heuristic, expected = rebuilt("")
-    chosen = ("--artefact", f"^{artefact}$")
-    extracted = bench.command("extract", build, "--out", out.with_name(f"{key}-corpus"), *chosen)
-    budget = ("--compiles", bench.options.per_module * extracted["modules"])
-    started = time.monotonic()
-    result = bench.command(
-        "run", extracted["corpus"], "--out", out, *budget, *bench.options.run_flag
+def _measure(bench: Bench, program: Program, way: str) -> Measured:
+    plain, extracted = _prepare(bench, program)
+    options, modules = bench.options, extracted["modules"]
+    variant = [options.per_module, *options.run_flag] if way == "run" else []
+    key = file_name("shipped", program.name, program.lto, way, *variant)
+    out = bench.run_folder(key)
+
+    def apply() -> dict[str, Any]:
+        resumed = way != "pretrained" and out.exists()
+        flags = [*budget(bench, modules), *options.run_flag] if way == "run" else []
+        watched = _apply(bench, way, extracted["corpus"], out, flags)
+        return {"watched": dataclasses.asdict(watched), "resumed": resumed}
+
+    # Remembered apart, so that a rebuild that fails does not cost the run.
+    applied = bench.remember(key, apply)
+    watched = Watched(**applied["watched"])
+    (reported,) = watched.result["artefacts"]
+    policy = bench.remember(
+        f"{key}-rebuilt", lambda: program.check(plain, out / "policy.cmake", reported)
     )
-    seconds = time.monotonic() - started
-    policy, printed = rebuilt(out / "policy.cmake")
-    if not expected or printed != expected:
-        raise SystemExit(f"{key} prints nothing, or something else when built with the policy")
-    (reported,) = result["artefacts"]
-    if (reported["heuristic"], reported["policy"]) != (heuristic, policy):
-        raise SystemExit(f"{key} was rebuilt from {heuristic} to {policy} bytes, not {reported}")
-    return {
-        "modules": extracted["modules"],
-        "compiles": result["training"]["compiles"],
-        "seconds": seconds,
-        "heuristic": heuristic,
-        "policy": policy,
-    }
+    sizes = (plain.shipped_bytes, policy)
+    return Measured(program.name, program.lto, way, modules, *sizes, watched, applied["resumed"])
 
 
-def _shipped_bytes(row: Row, artefact: Path) -> int:
-    """By LLVM's tools, which share no code with the product."""
-    llvm = find_llvm()
-    if row.is_wasm:
-        custom = ("--strip-all", "--remove-section=target_features")
-        return len(_run([llvm.tool("llvm-strip"), *custom, artefact, "-o", "-"]))
-    text, data, *_ = _run([llvm.tool("llvm-size"), artefact]).splitlines()[1].split()
-    return int(text) + int(data)
+def _apply(bench: Bench, way: str, corpus: str, out: Path, flags: Sequence[object]) -> Watched:
+    """Writes `out`/policy.cmake. The result has the product's own figures, as `artefacts`."""
+    bench.warm_up()
+    if way != "pretrained":
+        return bench.watch(way, corpus, "--out", out, *flags)
+    bench.command("plugin", "pretrained", "--out", out / "policy.so")
+    watched = bench.watch("evaluate", corpus, "--policy", "pretrained")
+    return dataclasses.replace(watched, result=watched.result["evaluations"]["pretrained"])
 
 
-def _settings(name: str, row: Row, project: PublicProject, lto: str) -> list[str]:
-    root, llvm = project.folder, find_llvm()
-    theirs = [root / source for source in project.commands()]
-    ours = [_PROGRAMS / source for source in row.own_sources]
-    flags = [*project.flags, *row.compile_flags, *_LTO[lto], f"-fmacro-prefix-map={root}/="]
-    lists = {
-        "NAME": [name],
-        "SOURCES": ours if row.library else [*theirs, *ours],
-        "LIBRARY_SOURCES": theirs if row.library else [],
-        "COMPILE_FLAGS": [f"-I{root / f[2:]}" if f.startswith("-I") else f for f in flags],
-        "LINK_FLAGS": [
-            *_LINK,
-            *([] if row.is_wasm else ["-Wl,--icf=all"]),
-            *_LTO[lto],
-            *row.link_flags,
-        ],
-        "CMAKE_C_COMPILER": [llvm.clang],
-        "CMAKE_CXX_COMPILER": [llvm.tool("clang++")],
-    }
-    return [f"-D{key}={';'.join(map(str, values))}" for key, values in lists.items()]
+def _sizes(found: Sequence[Measured]) -> str:
+    def line(label: list[str], group: Sequence[Measured]) -> list[object]:
+        heuristic, policy = sum(m.heuristic for m in group), sum(m.policy for m in group)
+        seconds = sum(m.watched.seconds for m in group)
+        return [
+            *label,
+            sum(m.modules for m in group),
+            sum(m.training.get("compiles", 0) for m in group),
+            f"{seconds:.0f}" + " (resumed)" * any(m.resumed for m in group),
+            f"{heuristic:,}",
+            f"{policy:,}",
+            f"{saved(heuristic, policy):.2f}%",
+        ]
+
+    lines = [line(m.label, [m]) for m in found]
+    for lto, way in dict.fromkeys((m.lto, m.way) for m in found):
+        programs = [m for m in found if (m.lto, m.way) == (lto, way) and m.row not in _APART]
+        if len(programs) > 1:
+            lines.append(line(["all programs", lto, way], programs))
+    headings = ["row", "LTO", "way", "modules", "compiles", "seconds", "-Oz", "policy", "saved"]
+    return table(headings, lines)
 
 
-def _run(command: list[Any], stdin: bytes = b"") -> bytes:
-    done = subprocess.run(command, input=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    if done.returncode:
-        raise SystemExit(f"{command[0]} failed:\n{done.stdout.decode(errors='replace')}")
-    return done.stdout
+def _gains(found: Sequence[Measured]) -> str:
+    """The points of the saving that each stage gave."""
+    lines = [
+        [*m.label, *(f"{100 * gains[stage] / m.heuristic:.2f}" for stage in _GAINS)]
+        for m in found
+        if m.training and (gains := m.training["evaluation"]["gains"])
+    ]
+    return table(["row", "LTO", "way", *_GAINS.values()], lines) if lines else ""
+
+
+def _costs(found: Sequence[Measured]) -> str:
+    lines = [
+        [
+            *m.label,
+            f"{m.watched.peak_bytes / 1e9:.2f} GB",
+            f"{m.watched.own_cpu_seconds:.0f} s",
+            f"{m.watched.children_cpu_seconds:.0f} s",
+            f"{m.watched.serial_share:.1%}",
+            f"{m.watched.cores_fed:.1f}",
+        ]
+        for m in found
+    ]
+    costs = ["peak memory", "coordinator's CPU", "children's CPU", "serial share", "cores fed"]
+    return table(["row", "LTO", "way", *costs], lines)
+
+
+def _against_time(measured: Measured) -> str:
+    """The best checkpoint so far, at the first one and at even steps of the time."""
+    curve = [point for point in measured.training["curve"] if point["best"]]
+    step = measured.watched.seconds / _TIME_STEPS
+    last_of_step = {point["seconds"] // step: point for point in curve[1:]}
+    lines = [
+        [f"{p['seconds'] / 60:.1f}", f"{p['compiles']:,}", f"{p['linked_percent']:.2f}%"]
+        for p in [*curve[:1], *last_of_step.values()]
+    ]
+    return table([f"minutes ({', '.join(measured.label)})", "compiles", "saved"], lines)

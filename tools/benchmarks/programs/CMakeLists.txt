@@ -1,7 +1,6 @@
-# Builds one row of the `shipped` benchmark, from the lists that shipped.py sets.
+# Builds one row of the `shipped` benchmark, from the lists that rows.py sets.
 cmake_minimum_required(VERSION 3.19)
 project(shipped C CXX ASM)
-set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 add_compile_options(${COMPILE_FLAGS})
 
