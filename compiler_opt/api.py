@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from compiler_opt.learn.train import train as train
     from compiler_opt.learn.tune import tune as tune
     from compiler_opt.learn.warmstart import warmstart as warmstart
+    from compiler_opt.pipeline import adapt as adapt
     from compiler_opt.pipeline import demo as demo
     from compiler_opt.pipeline import run as run
     from compiler_opt.report.html import report as report
@@ -39,6 +40,7 @@ _HOMES = {
     "CheckError": "export.check",
     "CompilerOptError": "errors",
     "Workers": "toolchain.workers",
+    "adapt": "pipeline",
     "check": "export.check",
     "configured": "hyperparameters",
     "demo": "pipeline",

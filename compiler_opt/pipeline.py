@@ -1,14 +1,14 @@
-"""`run` and `demo`: every stage, from a build to a plugin and a checked export."""
+"""`run`, `adapt` and `demo`: the stages in order, from a build to a plugin."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import Any
 
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus import rebuild
@@ -23,19 +23,22 @@ from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
 from compiler_opt.learn import without_plugin
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from compiler_opt.learn.run import folder, repair
-from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run import earlier, folder, own_corpus, repair
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
+from compiler_opt.learn.run.loop import train_to_end
 from compiler_opt.learn.run.phases import decides_in_links, lto_kinds
+from compiler_opt.learn.run.release import release_stage
 from compiler_opt.learn.run.result import TrainResult, save_result
+from compiler_opt.learn.run.schedule import FEWEST_COMPILES
+from compiler_opt.learn.run.state import RunState
 from compiler_opt.learn.settings import NetworkSettings
-from compiler_opt.learn.train import Request, paths, training
+from compiler_opt.learn.train import Request, paths, require_plugin, training
 from compiler_opt.learn.tune import Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
-from compiler_opt.policy.storage import SHIPPED, is_policy, load_policy, save_policy, stored_at
+from compiler_opt.policy.storage import SHIPPED, load_policy, stored_at
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
-from compiler_opt.rollout.budget import DEMO_COMPILES
+from compiler_opt.rollout.budget import DEMO_COMPILES, Clock
 from compiler_opt.rollout.linking import build_cost
 from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Artefact, Evaluation
@@ -43,10 +46,10 @@ from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 
-if TYPE_CHECKING:
-    from compiler_opt.learn.run.loop import Loop
-
 _DEMO_PROJECT = "fasttext"
+# What `--minutes` keeps for the stages that compile no module.
+_EXPORT_SECONDS = 25.0
+_CLOSING_SECONDS = 5.0  # the plugin and the report
 
 
 @dataclass(frozen=True)
@@ -85,19 +88,22 @@ def run(
     max_frame_growth: int | None = None,
     link_round: bool = True,
     release: bool = True,
+    cold_only: bool = False,
     extraction: Mapping[str, Any] | None = None,
     force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
     gin_bindings: Sequence[str] = (),
 ) -> RunResult:
-    """Every stage, from a build, its compilation database or a corpus. Calling it again resumes.
+    """Every stage, from a build, its compilation database or a corpus.
 
-    `extraction` holds keyword arguments for `extract`. Without `start`, and if `pretrained`, the
-    shipped policy for `features` is the start wherever it beats the heuristic. Without
-    `compiles`, the budget goes by the size of the build. Without `release`, no policy is fitted or
-    exported for release mode. The other arguments are those of `train`. A compiler that loads no
-    plugin gets a launcher.
+    Calling it again resumes; or, after the sources, the budget or clang have changed, goes on from
+    what it had learned. `extraction` holds keyword arguments for `extract`. Without `start`, and
+    if `pretrained`, the shipped policy for `features` is the start wherever it beats the heuristic.
+    Without `compiles`, the budget goes by the size of the build. `minutes` bounds the whole call.
+    Without `release`, no policy is fitted or exported for release mode. With `cold_only`, which
+    implies that, the policy decides only in callers that a profile shows to be cold. The other
+    arguments are those of `train`. A compiler that loads no plugin gets a launcher.
     """
     request = Request(
         algorithm,
@@ -112,26 +118,72 @@ def run(
         seed,
         max_frame_growth,
         link_round,
+        cold_only=cold_only,
+        command="run",
     )
-    out = Path(out)
-    claimed = folder.claimed(out, [source, stored_at(start), validate], force, whole_run=True)
-    with hyperparameters.configured(gin_files, gin_bindings), claimed:
-        corpus = Path(source)
-        if not is_corpus(corpus):
-            corpus = out / "corpus"
-            extracted = folder.extract_corpus(
-                out, lambda place: extract(source, place, workers=workers, **(extraction or {}))
-            )
-            progress.say("\n".join(describe(extracted)))
-            workers = dataclasses.replace(workers, clang=extracted.clang)
-        elif any((extraction or {}).values()):
-            raise CompilerOptError(
-                f"{source} is a corpus already, so the options for extraction do not apply",
-                "leave them out, or give the build's compile_commands.json",
-            )
-        if not find_llvm(workers.clang).has_headers:
-            return _run_for_launcher(corpus, out, request, pretrained, release, workers)
-        return _run_stages(corpus, out, request, pretrained, release, workers)
+    out, clock, exports = Path(out), Clock(minutes), release and not cold_only
+    clock.kept = _CLOSING_SECONDS + exports * _EXPORT_SECONDS
+    with (
+        hyperparameters.configured(gin_files, gin_bindings),
+        folder.claimed(out, [source, stored_at(start), validate], force, whole_run=True),
+        _corpus_of(source, out, extraction or {}, workers) as (corpus, workers),
+    ):
+        stages = _run_stages if find_llvm(workers.clang).has_headers else _run_for_launcher
+        result = stages(corpus, out, request, pretrained, exports, workers, clock)
+        earlier.forget(out)
+    if minutes and clock.left + clock.kept < 0:
+        progress.say(
+            f"This took {clock.seconds / 60:.1f} minutes, more than --minutes allows. A run needs "
+            "the time to read the build and to compile it twice, and to export unless --no-release."
+        )
+    return result
+
+
+def adapt(
+    source: StrPath,
+    out: StrPath,
+    *,
+    icf: Icf = "all",
+    max_frame_growth: int | None = None,
+    link_round: bool = True,
+    cold_only: bool = False,
+    extraction: Mapping[str, Any] | None = None,
+    force: bool = False,
+    workers: Workers = Workers(),
+    gin_files: Sequence[StrPath] = (),
+    gin_bindings: Sequence[str] = (),
+) -> RunResult:
+    """The shipped policy with the census of this build, as a plugin. Nothing is trained.
+
+    The result is checked by the build's own link, and follows the heuristic unless it beats it.
+    The arguments are those of `run`, which can go on in the same folder.
+    """
+    request = Request(
+        algorithm=DEFAULT_ALGORITHM,
+        features="extended",
+        compiles=None,
+        minutes=None,
+        start=SHIPPED["extended"],
+        validate=(),
+        vocab=None,
+        icf=icf,
+        objective="linked",
+        seed=0,
+        max_frame_growth=max_frame_growth,
+        link_round=link_round,
+        cold_only=cold_only,
+        command="adapt",
+    )
+    out, clock = Path(out), Clock()
+    with (
+        hyperparameters.configured(gin_files, gin_bindings),
+        folder.claimed(out, [source], force, whole_run=True),
+        _corpus_of(source, out, extraction or {}, workers) as (corpus, workers),
+    ):
+        require_plugin(find_llvm(workers.clang), "adapt", ", or use `compiler-opt run`")
+        result = _run_stages(corpus, out, request, False, False, workers, clock)
+        earlier.forget(out)
+    return result
 
 
 def demo(
@@ -144,13 +196,40 @@ def demo(
 ) -> RunResult:
     """`run` on fastText, which it downloads. `options` are those of `run`."""
     corpus = Path(out, "corpus")
-    with folder.claimed(Path(out), force=force, whole_run=True):
-        folder.extract_corpus(Path(out), lambda place: fetch(_DEMO_PROJECT, place, workers=workers))
+    write = functools.partial(fetch, _DEMO_PROJECT, workers=workers)
+    claimed = folder.claimed(Path(out), force=force, whole_run=True)
+    with claimed, own_corpus.extracted(Path(out), write):
+        pass
     return run(corpus, out, compiles=compiles, force=force, workers=workers, **options)
 
 
+@contextlib.contextmanager
+def _corpus_of(
+    source: StrPath, out: Path, extraction: Mapping[str, Any], workers: Workers
+) -> Iterator[tuple[Path, Workers]]:
+    """`source` if it is a corpus, else what is extracted from it; and the workers to compile it."""
+    if is_corpus(source):
+        if any(extraction.values()):
+            raise CompilerOptError(
+                f"{source} is a corpus already, so the options for extraction do not apply",
+                "leave them out, or give the build's compile_commands.json",
+            )
+        yield Path(source), workers
+        return
+    write = functools.partial(extract, source, workers=workers, **extraction)
+    with own_corpus.extracted(out, write) as extracted:
+        progress.say("\n".join(describe(extracted)))
+        yield out / "corpus", dataclasses.replace(workers, clang=extracted.clang)
+
+
 def _run_stages(
-    corpus: Path, out: Path, request: Request, pretrained: bool, exports: bool, workers: Workers
+    corpus: Path,
+    out: Path,
+    request: Request,
+    pretrained: bool,
+    exports: bool,
+    workers: Workers,
+    clock: Clock,
 ) -> RunResult:
     extended = request.features == "extended"
     tries_shipped = ALGORITHMS[request.algorithm].starts_from_shipped and _may_use_shipped(
@@ -167,23 +246,26 @@ def _run_stages(
     def share(compiles: int, projects: Sequence[Project], others: Sequence[Project]) -> int:
         return division(compiles, projects, others).training if extended else compiles
 
+    optional = tries_shipped or request.command == "adapt"
     with training(
-        [corpus], out, request, workers, share=share, start_is_optional=tries_shipped
-    ) as loop:
-        result, plan, budget = loop.run(), loop.plan, loop.builder.budget
+        [corpus], out, request, workers, clock, share=share, start_is_optional=optional
+    ) as run:
+        result, plan, budget = train_to_end(run), run.plan, run.builder.budget
         kinds = lto_kinds([*plan.training, *plan.judged])
         in_links = decides_in_links([*plan.training, *plan.judged])
         release = result.evaluation if exports and "full" not in kinds else Evaluation(())
-        if extended and exports:
-            attempts = division(budget.total, plan.training, plan.validation).release_builds
-            attempts = min(attempts, budget.left // build_cost(plan.judged))
-            release = _fit_for_release(loop, out, attempts, tries_shipped)
+        notes: tuple[str, ...] = ()
+        if exports and extended:
+            attempts = division(budget.reach, plan.training, plan.validation).release_builds
+            release = release_stage(run, attempts, tries_shipped)
             result = dataclasses.replace(result, compiles=budget.spent)
-        result = _finish(loop, out, result, tunes=extended)
+            notes = _export(out / "policy-llvm", corpus, out, workers)
+            clock.kept = _CLOSING_SECONDS
+        result = _finish(run, result, tunes=extended)
 
     built = plugin(out / "policy", out / "policy.so", workers=workers)
-    exported = out / ("policy-llvm" if extended else "policy")
-    notes = _export(exported, corpus, out, workers) if exports else ()
+    if exports and not extended:
+        notes = _export(out / "policy", corpus, out, workers)
     return RunResult(
         training=result,
         release=release,
@@ -198,22 +280,38 @@ def _run_stages(
 
 
 def _run_for_launcher(
-    corpus: Path, out: Path, request: Request, pretrained: bool, exports: bool, workers: Workers
+    corpus: Path,
+    out: Path,
+    request: Request,
+    pretrained: bool,
+    exports: bool,
+    workers: Workers,
+    clock: Clock,
 ) -> RunResult:
+    if request.cold_only:
+        require_plugin(find_llvm(workers.clang), "--cold-only")
     request, trainer = without_plugin.adapted(request, find_llvm(workers.clang), corpus, workers)
     training_workers = dataclasses.replace(workers, clang=trainer.clang)
     if tries_shipped := _may_use_shipped(request, pretrained):
         request = dataclasses.replace(request, start=SHIPPED["llvm"])
+
+    def share(compiles: int, projects: Sequence[Project], _: Sequence[Project]) -> int:
+        # Measuring the launcher takes two builds, which count as time but not as compiles.
+        return (
+            max(compiles - 2 * build_cost(projects), FEWEST_COMPILES) if clock.minutes else compiles
+        )
+
     with training(
         [corpus],
         out,
         request,
         training_workers,
-        share=lambda total, *_: total,
+        clock,
+        share=share,
         start_is_optional=tries_shipped,
-    ) as loop:
-        trained = _finish(loop, out, loop.run(), tunes=False)
-        policy, kinds = loop.delivered(), lto_kinds([*loop.plan.training, *loop.plan.judged])
+    ) as run:
+        trained = _finish(run, train_to_end(run), tunes=False)
+        policy, kinds = run.delivered(), lto_kinds([*run.plan.training, *run.plan.judged])
 
     built = launcher(policy, out / "policy-cc", workers=workers)
     measured, plain = without_plugin.measure_launcher(built.path, corpus, request, workers)
@@ -265,32 +363,14 @@ def _export(policy: Path, corpus: Path, out: Path, workers: Workers) -> tuple[st
     return tuple(repair.made_once(record, out / "export", load_policy(policy), write)["notes"])
 
 
-def _fit_for_release(loop: Loop, out: Path, attempts: int, from_shipped: bool) -> Evaluation:
-    from compiler_opt.learn.run.release import fit_release_policy
-
-    record, path = out / "state" / "release.npz", out / "policy-llvm"
-    stage = Checkpoint.load(record) if record.exists() else Checkpoint()
-    if "policy" in stage.facts:
-        repair.restore_policy(stage.get_policy("policy"), path)
-    elif not (stage.facts and is_policy(path)):  # release 0.1 kept no copy of the policy
-        start = load_policy(SHIPPED["llvm"]) if from_shipped else None
-        policy, evaluation = fit_release_policy(loop, attempts, start)
-        save_policy(policy, path)
-        stage = Checkpoint({"evaluation": dataclasses.asdict(evaluation)})
-        stage.put_builder(loop.builder)
-        stage.put_policy("policy", policy)
-        stage.save(record)
-    loop.builder.budget.spent = max(loop.builder.budget.spent, stage.facts["compiles"])
-    return msgspec.convert(stage.facts["evaluation"], Evaluation)
-
-
-def _finish(loop: Loop, out: Path, result: TrainResult, tunes: bool) -> TrainResult:
+def _finish(run: RunState, result: TrainResult, tunes: bool) -> TrainResult:
     """If it `tunes`, spends what is left of the budget on the decisions of this very build."""
-    left = loop.builder.budget.left
-    affordable = left >= FEWEST_TUNING_BUILDS * build_cost(loop.plan.training)
-    ended_well = result.stopped in ("compiles", "plateau")
-    if tunes and loop.plan.judges_its_batch and affordable and ended_well:
-        tuner = Tuner(out, loop.builder, loop.baseline, result)
-        tuner.take_over(loop.builds, loop.learner.state())
-        return tuner.run(loop.delivered())
-    return repair.restore(out, result, loop.delivered(), loop.builder, loop.baseline)
+    budget = run.builder.budget
+    budget.review()
+    affordable = budget.left >= FEWEST_TUNING_BUILDS * build_cost(run.plan.training)
+    ended_well = result.stopped in ("compiles", "minutes", "plateau")
+    tuner = Tuner(run.folder, run.builder, run.baseline, result)
+    if tuner.has_begun or (tunes and run.plan.judges_its_batch and affordable and ended_well):
+        tuner.take_over(run.builds, run.learned)
+        return tuner.run(run.delivered())
+    return repair.restore(run.folder, result, run.delivered(), run.builder, run.baseline)

@@ -7,7 +7,7 @@ import pytest
 from builds import c_source
 from support import make_corpus
 
-from compiler_opt.learn.run.folder import digest_policy
+from compiler_opt.learn.run.checkpoint import digest_policy
 from compiler_opt.learn.run.result import load_result
 from compiler_opt.pipeline import run
 from compiler_opt.policy.storage import load_policy
@@ -90,7 +90,7 @@ def test_killed_between_its_stages_it_ends_as_if_never_killed(finished, corpus, 
     whole, out = finished[0], tmp_path / "run"
     for point in (
         "learn.run.release.fit_release_policy",
-        "pipeline.Tuner",
+        "learn.tune.Tuner.run",
         "pipeline.plugin",
         "export.export.export",
     ):

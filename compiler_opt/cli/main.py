@@ -20,6 +20,7 @@ from compiler_opt.errors import CompilerOptError
 
 COMMANDS = {
     "demo": "train on a real project, export, check, and print the bytes saved",
+    "adapt": "fit the shipped policy to a build, with no training, and leave a plugin",
     "run": "every stage, from a build or a corpus to a plugin and a checked export",
     "plugin": "turn a policy into one file for clang's -fpass-plugin",
     "launcher": "turn a policy into a program that steers a clang without plugins",
@@ -40,7 +41,7 @@ COMMANDS = {
     "explain": "show which features drive a policy's decisions",
     "report": "write a run's results as one HTML file",
 }
-_RESUMING = ("train", "run", "demo", "tune", "extract", "fetch")
+_RESUMING = ("train", "adapt", "run", "demo", "tune", "extract", "fetch")
 
 
 def build_parser(only: str | None) -> argparse.ArgumentParser:
@@ -48,7 +49,7 @@ def build_parser(only: str | None) -> argparse.ArgumentParser:
     parser = ending.Parser(
         prog="compiler-opt",
         description="Learns when LLVM should inline, to make binaries smaller than -Oz does.",
-        epilog="example:\n  compiler-opt run build/compile_commands.json --out inlining",
+        epilog="example:\n  compiler-opt adapt build --out inlining",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )

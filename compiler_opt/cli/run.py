@@ -17,7 +17,7 @@ EXAMPLE = "compiler-opt run build --out inlining"
 
 def add_pipeline_arguments(parser: argparse.ArgumentParser, out: str, compiles: int | None) -> None:
     parser.add_argument(
-        "--out", default=out, metavar="DIR", help=f"a folder; reuse it to resume (default: {out})"
+        "--out", default=out, metavar="DIR", help=f"a folder; reuse it to go on (default: {out})"
     )
     train.add_learning_arguments(parser, "extended")
     parser.add_argument(
@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "source", metavar="INPUT", help="a build folder, a compile_commands.json, or a corpus"
     )
     add_pipeline_arguments(parser, "out/run", None)
+    options.add_cold_only(parser)
     add_extraction_arguments(parser)
 
 
@@ -57,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     result = pipeline.run(
         arguments.source,
         arguments.out,
+        cold_only=arguments.cold_only,
         extraction=extraction_options(arguments),
         **pipeline_options(arguments),
     )
@@ -114,9 +116,9 @@ def _advice(result: RunResult) -> list[str]:
 
 def _release_verdict(result: RunResult, unit: str) -> str:
     if not result.release.projects:
-        return "no saving measured" + (
-            " under LTO" if result.launcher else " (it cannot steer a full LTO link)"
-        )
+        if not result.training.settings.get("lto"):
+            return "no saving measured"
+        return "no saving measured under LTO"
     if result.release.link_errors:
         return "no saving, as its policy BREAKS A LINK"
     if result.training.features == "llvm" and not result.training.beats_heuristic:

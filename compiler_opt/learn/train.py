@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import importlib.metadata
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,25 +18,31 @@ from compiler_opt.features.spec import FeatureSet, Source
 from compiler_opt.features.vocabulary import covered_by, load_vocabulary
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
-from compiler_opt.learn.run import folder, repair
+from compiler_opt.learn.run import folder, inputs, repair
+from compiler_opt.learn.run.checkpoint import digest_policy
 from compiler_opt.learn.run.division import default_compiles
+from compiler_opt.learn.run.earlier import earlier_run
+from compiler_opt.learn.run.loop import train_to_end
 from compiler_opt.learn.run.phases import lto_kinds
 from compiler_opt.learn.run.result import TrainResult
-from compiler_opt.learn.run.schedule import count_modules, make_plan
+from compiler_opt.learn.run.schedule import Plan, count_modules, make_plan
 from compiler_opt.learn.run.start import choose_features
+from compiler_opt.learn.run.state import Recipe, RunState
 from compiler_opt.policy.policy import MAX_FRAME_GROWTH, Policy, require_frame_growth
 from compiler_opt.policy.storage import load_policy, stored_at
-from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
+from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget, Clock
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.linking import build_cost, link_cost
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.llvm import Llvm, install_command
+from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.workers import Workers
 
-if typing.TYPE_CHECKING:
-    from compiler_opt.learn.run.loop import Loop
+ADAPTING_BUILDS = 3  # the heuristic's, the shipped policy's, and one more choice under LTO
+
+Share = typing.Callable[[int, Sequence[Project], Sequence[Project]], int]
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,8 @@ class Request:
     max_frame_growth: int | None = None
     link_round: bool = True
     steers_links: bool = True  # false for a launcher, which decides only in compiles
+    cold_only: bool = False
+    command: typing.Literal["train", "run", "adapt"] = "train"
 
     def __post_init__(self) -> None:
         require_choice("algorithm", self.algorithm, ALGORITHMS)
@@ -112,11 +120,10 @@ def train(
     with (
         hyperparameters.configured(gin_files, gin_bindings),
         folder.claimed(Path(out), [corpora, stored_at(start), validate, vocab], force),
-        training(paths(corpora), Path(out), request, workers) as loop,
+        training(paths(corpora), Path(out), request, workers, Clock(minutes)) as run,
     ):
-        return repair.restore(
-            loop.folder, loop.run(), loop.delivered(), loop.builder, loop.baseline
-        )
+        result = train_to_end(run)
+        return repair.restore(run.folder, result, run.delivered(), run.builder, run.baseline)
 
 
 @contextlib.contextmanager
@@ -125,11 +132,12 @@ def training(
     out: Path,
     request: Request,
     workers: Workers,
+    clock: Clock,
     *,
-    share: typing.Callable[[int, Sequence[Project], Sequence[Project]], int] | None = None,
+    share: Share = lambda total, *_: total,
     start_is_optional: bool = False,
-) -> Iterator[Loop]:
-    """A loop that is ready to run in the claimed folder `out`, once every input has been checked.
+) -> Iterator[RunState]:
+    """A run that is ready to train in the claimed folder `out`, once every input has been checked.
 
     `share` gives, for the budget and the training and validation projects, the compiles that
     training may use.
@@ -148,9 +156,14 @@ def training(
         projects = load_projects(corpora, pool.llvm)
         validation = load_projects(request.validate, pool.llvm) if request.validate else []
         require_objective(request.objective, [*projects, *validation])
-        total = request.compiles or _own_budget(out, build_cost([*projects, *validation]))
-        compiles = share(total, projects, validation) if share else total
-        plan = make_plan(projects, validation, compiles, request.seed)
+        corpus, learns = inputs.digest_projects(projects), request.command != "adapt"
+        if learns:
+            build = build_cost([*projects, *validation])
+            total = request.compiles or _own_budget(inputs.recorded(out), corpus, build)
+            plan = make_plan(projects, validation, share(total, projects, validation), request.seed)
+        else:
+            total = ADAPTING_BUILDS * build_cost(projects)
+            plan = Plan(tuple(projects), tuple(projects), None, (), request.seed)
         features = choose_features(feature_set, plan, start)
         vocabulary = None
         if request.vocab is not None:
@@ -169,47 +182,52 @@ def training(
             "objective": request.objective,
             "seed": request.seed,
             "gin": hyperparameters.current(),
-            **unusual_settings(projects, growth, request.link_round),
+            **unusual_settings(projects, growth, request.link_round, request.cold_only),
         }
         quantiles = b"".join(values.tobytes() for values in (vocabulary or {}).values())
-        inputs = {
-            "command": "run" if share else "train",
+        origin = digest_policy(start) if start else None
+        made_from = {
+            "command": request.command,
             **settings,
             "clang": pool.llvm.version,
-            "corpus": folder.digest_projects(projects),
-            "validate": folder.digest_projects(validation),
-            "from": folder.digest_policy(start) if start else None,
+            "corpus": corpus,
+            "validate": inputs.digest_projects(validation),
+            "from": inputs.SHIPPED_START if start_is_optional else origin,
             "vocab": hashlib.sha256(quantiles).hexdigest()[:16],
         }
-        if start_is_optional:
-            inputs["from"] = folder.SHIPPED_START
-        folder.require_same_inputs(out, inputs)
-        # Only now TensorFlow, so that a mistake above is reported at once.
-        from compiler_opt.learn.run.loop import Loop, Recipe
-
+        inputs.record(out, made_from)
+        if (earlier := earlier_run(out)) and earlier.policy:
+            features = tuple({f.name: f for f in (*earlier.policy.features, *features)}.values())
+        if pool.llvm.has_headers:
+            training_plugin(pool.llvm)  # now, so that building it is not taken for clang's pace
         recipe = Recipe(
             plan=plan,
             algorithm=request.algorithm,
+            learns=learns,
             feature_set=feature_set,
             features=features,
-            compiles=compiles,
-            minutes=request.minutes,
+            share=lambda budget: share(budget, projects, validation),
             start=start,
             start_is_optional=start_is_optional,
+            earlier=earlier,
             vocabulary=vocabulary,
             max_frame_growth=growth,
             link_round=request.link_round,
             steers_links=request.steers_links,
+            cold_only=request.cold_only,
             settings=settings,
             versions=versions(pool.llvm),
         )
         modules = count_modules([*projects, *validation])
-        objective, budget = OBJECTIVES[request.objective], Budget(total)
-        yield Loop(out, recipe, Builder(pool, modules, objective, budget, request.icf))
+        objective, budget = OBJECTIVES[request.objective], Budget(total, clock)
+        yield RunState(out, recipe, Builder(pool, modules, objective, budget, request.icf))
 
 
-def _own_budget(out: Path, build: int) -> int:
-    compiles = folder.recorded_budget(out) or default_compiles(build)
+def _own_budget(recorded: Mapping[str, Any], corpus: Mapping[str, str], build: int) -> int:
+    """That of the run that was `recorded` in the folder, unless the build has outgrown it."""
+    compiles, before = default_compiles(build), recorded.get("compiles")
+    if isinstance(before, int) and recorded.get("command") == "run":
+        compiles = before if recorded.get("corpus") == corpus else max(before, compiles)
     progress.say(
         f"Budget: {compiles:,} compiles, or about {compiles / build:.0f} times the work of one "
         "build. --compiles and --minutes change it."
@@ -218,7 +236,7 @@ def _own_budget(out: Path, build: int) -> int:
 
 
 def unusual_settings(
-    projects: Sequence[Project], max_frame_growth: int, link_round: bool
+    projects: Sequence[Project], max_frame_growth: int, link_round: bool, cold_only: bool
 ) -> dict[str, Any]:
     """What a run records only if it is not the default, so that stored runs still resume."""
     kinds = lto_kinds(projects) if any(project.links for project in projects) else set()
@@ -226,6 +244,7 @@ def unusual_settings(
         "lto": ("mixed" if len(kinds) > 1 else next(iter(kinds), None), None),
         "max_frame_growth": (max_frame_growth, MAX_FRAME_GROWTH),
         "link_round": (link_round, True),
+        "cold_only": (cold_only, False),
     }
     return {name: value for name, (value, default) in settings.items() if value != default}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,10 +17,10 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.search import search_round
-from compiler_opt.learn.run import folder, phases, repair, selection
-from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.run import folder, inputs, phases, repair, selection
+from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
-from compiler_opt.learn.run.result import Point, Stop, TrainResult, save_result
+from compiler_opt.learn.run.result import Point, Stop, TrainResult, exhausted, save_result
 from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.learn.train import (
@@ -35,7 +34,7 @@ from compiler_opt.learn.train import (
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy, save_policy, stored_at
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget
+from compiler_opt.rollout.budget import DEFAULT_COMPILES, Budget, Clock
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.linking import build_cost, link_cost
@@ -68,6 +67,7 @@ def tune(
     No project ends larger than under `policy`. Calling it again resumes. `max_frame_growth`
     replaces the policy's own bound on what it adds to a stack frame.
     """
+    clock = Clock(minutes)
     require_choice("icf", icf, Icf)
     require_choice("objective", objective, OBJECTIVES)
     start, out = policy if isinstance(policy, Policy) else load_policy(policy), Path(out)
@@ -93,18 +93,18 @@ def tune(
             "objective": objective,
             "seed": seed,
             "gin": hyperparameters.current(),
-            **unusual_settings(projects, start.max_frame_growth, True),
+            **unusual_settings(projects, start.max_frame_growth, True, False),
         }
-        inputs = {
+        made_from = {
             "command": "tune",
             **settings,
             "clang": pool.llvm.version,
-            "corpus": folder.digest_projects(projects),
-            "policy": folder.digest_policy(start),
+            "corpus": inputs.digest_projects(projects),
+            "policy": digest_policy(start),
         }
         with folder.claimed(out, [corpora, stored_at(policy)], force):
-            folder.require_same_inputs(out, inputs)
-            builder = Builder(pool, modules, OBJECTIVES[objective], Budget(compiles), icf)
+            inputs.record(out, made_from)
+            builder = Builder(pool, modules, OBJECTIVES[objective], Budget(compiles, clock), icf)
             stored = out / "state" / "baseline.npz"
             heuristic = advisor_for(pool.llvm, None, log_also=start.used)
             if stored.exists():
@@ -113,7 +113,8 @@ def tune(
                 baseline = checkpoint.get_builds("baseline", projects, builder)
             if not stored.exists() or repair.retry_set_aside(builder, projects, heuristic):
                 builder.budget.spent = 0
-                with progress.stage("building with the heuristic", modules) as builder.stage:
+                stage = progress.stage("building with the heuristic", modules)
+                with stage as builder.stage, builder.budget.timing():
                     baseline = builder.build(projects, heuristic)
                 repair.save_baseline(out, builder, baseline)
             so_far = TrainResult(
@@ -156,8 +157,11 @@ class Tuner:
         self._explorer = Explorer(follows_leads=True)
         self._latest = baseline  # objects that the first build may be able to reuse
         self._round = self._stale = 0
-        self._clock = time.monotonic()
         self._checkpoint = out / "state" / "tuning.npz"
+
+    @property
+    def has_begun(self) -> bool:
+        return self._checkpoint.exists()
 
     def take_over(self, builds: Sequence[Build], learned: Mapping[str, NDArray[Any]]) -> None:
         """Goes on from training's last builds, and from what its learner's `state()` has tried."""
@@ -167,7 +171,7 @@ class Tuner:
 
     def run(self, start: Policy) -> TrainResult:
         builder, settings = self._builder, self._result.settings
-        resumed = self._resume() if self._checkpoint.exists() else None
+        resumed = self._resume() if self.has_begun else None
         projects = [build.project for build in self._baseline]
         if resumed and repair.retry_set_aside(builder, projects, advisor_for(builder.llvm, None)):
             self._stale = 0
@@ -183,7 +187,9 @@ class Tuner:
                 spent, self._round = builder.budget.spent, self._round + 1
                 random = np.random.default_rng([settings["seed"], self._round, 5])
                 before = policy
-                policy, builds = search_round(builder, policy, builds, self._explorer, random)
+                builder.budget.review()
+                with builder.budget.timing():
+                    policy, builds = search_round(builder, policy, builds, self._explorer, random)
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
@@ -192,15 +198,10 @@ class Tuner:
         )
 
     def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
-        settings, seconds = self._result.settings, self._result.seconds
-        if (
-            settings["minutes"]
-            and seconds + 2 * (time.monotonic() - self._clock) > 60 * settings["minutes"]
-        ):
-            return "minutes"
         if self._stale >= TrainingSettings().patience or not any(map(len, logs_of(builds))):
             return "plateau"
-        return "compiles" if self._builder.budget.spent == spent else "running"
+        budget = self._builder.budget
+        return exhausted(budget) if budget.spent == spent else "running"
 
     def _begin(self, start: Policy) -> tuple[Policy, list[Build]]:
         policy, builds = self._build(start)
@@ -212,13 +213,14 @@ class Tuner:
         sources = {log.source: () for log in logs_of(self._baseline)}
         known = {s: start.overrides.get(s, ()) for s in sources}
         policy = dataclasses.replace(start, overrides={**start.overrides, **known})
-        builds = selection.rebuild_under(self._builder, policy, self._latest, self._baseline)
+        with self._builder.budget.whatever_the_time():
+            builds = selection.rebuild_under(self._builder, policy, self._latest, self._baseline)
         if error := next((build.link_error for build in builds if build.link_error), None):
             raise CompilerOptError(f"under this policy, {error}", "tune another policy")
         return policy, builds
 
     def _save(self, policy: Policy, builds: Sequence[Build], stopped: Stop) -> None:
-        builder, result, now = self._builder, self._result, time.monotonic()
+        builder, result, seconds = self._builder, self._result, self._builder.budget.clock.seconds
         evaluation = selection.compare(builder, self._baseline, builds)
         total = evaluation.total
         gains = result.evaluation.gains or Gains(start=total.saved)
@@ -227,18 +229,19 @@ class Tuner:
         gained = total.percent(builder.objective.name) > result.evaluation.total.percent(
             builder.objective.name
         )
-        point = Point(builder.budget.spent, total.linked_percent, total.object_percent, gained)
+        point = Point(
+            builder.budget.spent, total.linked_percent, total.object_percent, gained, seconds
+        )
         is_new = not result.curve or result.curve[-1].compiles != point.compiles
         self._result = dataclasses.replace(
             result,
             stopped=stopped,
             compiles=builder.budget.spent,
-            seconds=result.seconds + now - self._clock,
+            seconds=seconds,
             beats_heuristic=total.percent(builder.objective.name) > 0,
             evaluation=evaluation,
             curve=result.curve + (point,) * is_new,
         )
-        self._clock = now
         save_policy(_delivered(policy, self._result), self._out / "policy")
         save_snapshot(self._out / "best.npz", builds, policy)
         save_result(self._result, self._out)
@@ -255,6 +258,7 @@ class Tuner:
         checkpoint = Checkpoint.load(self._checkpoint)
         checkpoint.restore_builder(self._builder)
         self._result = msgspec.convert(checkpoint.facts["result"], TrainResult)
+        self._builder.budget.clock.earlier = self._result.seconds
         self._round, self._stale = checkpoint.facts["round"], checkpoint.facts["stale"]
         self._explorer.restore(checkpoint.get_arrays("explorer"))
         projects = [build.project for build in self._baseline]

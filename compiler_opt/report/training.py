@@ -13,6 +13,7 @@ _STOPS = {
     "minutes": "it reached --minutes",
     "plateau": "it had stopped improving",
     "non-finite loss": "its loss was not finite",
+    "adapted": "`adapt` does not train; `run` goes on in the same folder",
     "running": "it was interrupted",
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.jobs import Job, Pool
 from compiler_opt.rollout.linking import Linker, link_cost, part_of, require_linked
 from compiler_opt.rollout.objective import LINKED, Objective
+from compiler_opt.rollout.recall import RecallingPool
 from compiler_opt.toolchain.compile import Advisor, Compiled, CompileError
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.module import Module
@@ -53,6 +55,15 @@ class Builder:
 
     def is_banned(self, module: Module) -> bool:
         return str(module.bitcode) in self.banned
+
+    @contextlib.contextmanager
+    def recalling(self, known: Mapping[Module, Compiled]) -> Iterator[None]:
+        """In the block these modules are not compiled: their `known` results are taken."""
+        pool, self._pool = self._pool, RecallingPool(self._pool, known)
+        try:
+            yield
+        finally:
+            self._pool = pool
 
     def compile(self, jobs: Sequence[Job]) -> list[Compiled | None]:
         """The result of each job; None if its module is, or now gets, set aside."""

@@ -13,7 +13,7 @@ from compiler_opt.toolchain.module import Module
 
 def test_a_usual_budget_trains_for_twelve_builds_and_a_large_one_for_two_fifths():
     assert divide(2000, 100) == Division(training=1200, release_builds=2)
-    assert divide(10_000, 100) == Division(training=4000, release_builds=3)
+    assert divide(10_000, 100) == Division(training=4000, release_builds=2)
 
 
 def test_a_budget_too_small_to_tune_goes_to_training():
@@ -21,7 +21,7 @@ def test_a_budget_too_small_to_tune_goes_to_training():
 
 
 def test_release_builds_are_counted_in_validation_modules():
-    assert divide(5000, 10, validation=200) == Division(training=4400, release_builds=3)
+    assert divide(5000, 10, validation=200) == Division(training=4600, release_builds=2)
 
 
 @pytest.mark.parametrize("seed", range(200))

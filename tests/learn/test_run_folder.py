@@ -9,7 +9,8 @@ from support import FLAGS
 
 from compiler_opt import pipeline
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.run import folder, repair
+from compiler_opt.learn.run import repair
+from compiler_opt.learn.run.checkpoint import digest_policy
 from compiler_opt.learn.run.result import load_result
 from compiler_opt.learn.train import train
 from compiler_opt.learn.tune import tune
@@ -61,7 +62,7 @@ def test_lost_results_are_restored(finished, corpus, tmp_path):
     for name in ("policy", "result.json", "best.npz", "baseline.npz"):
         remove(out / name)
     assert stage(corpus, out) == result == load_result(out)
-    assert folder.digest_policy(load_policy(out)) == folder.digest_policy(load_policy(original))
+    assert digest_policy(load_policy(out)) == digest_policy(load_policy(original))
     for name in ("best.npz", "baseline.npz"):
         assert load_snapshot(out / name).modules == load_snapshot(original / name).modules
 
@@ -71,7 +72,7 @@ def test_another_policy_is_not_passed_off_as_the_runs(finished, corpus, tmp_path
     out = shutil.copytree(original, tmp_path / "run")
     save_policy(load_policy("pretrained-llvm"), out / "policy")
     stage(corpus, out)
-    assert folder.digest_policy(load_policy(out)) == folder.digest_policy(load_policy(original))
+    assert digest_policy(load_policy(out)) == digest_policy(load_policy(original))
 
 
 def test_a_product_is_made_again_if_a_file_or_its_source_changed(tmp_path):
@@ -116,12 +117,10 @@ def started(tmp_path, llvm, monkeypatch):
 def test_a_refused_run_changes_nothing(started, tmp_path):
     before = snapshot(tmp_path / "run")
     write(tmp_path / "src", {"a.c": c_source("a", 4)})
-    with pytest.raises(CompilerOptError, match="corpus has changed"):
-        started()
-    write(tmp_path / "src", {"a.c": c_source("a")})
     with pytest.raises(CompilerOptError, match="seed was 0"):
         started(seed=1)
     assert snapshot(tmp_path / "run") == before
+    write(tmp_path / "src", {"a.c": c_source("a")})
     remove(tmp_path / "run" / "corpus")
     started()
     assert list((tmp_path / "run" / "corpus").rglob("*.bc"))

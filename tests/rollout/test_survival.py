@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.run.folder import digest_policy
+from compiler_opt.learn.run.checkpoint import digest_policy
 from compiler_opt.learn.run.result import load_result
 from compiler_opt.learn.train import train
 from compiler_opt.learn.tune import tune

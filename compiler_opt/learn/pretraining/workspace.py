@@ -19,8 +19,8 @@ from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
 from compiler_opt.learn.pretraining.measurements import LOGGED, Rows, all_values, anchors
 from compiler_opt.learn.run import selection
-from compiler_opt.learn.run.checkpoint import Checkpoint
-from compiler_opt.learn.run.folder import digest_policy, digest_projects, require_same_inputs
+from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
+from compiler_opt.learn.run.inputs import digest_projects, record
 from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for
@@ -59,7 +59,7 @@ class Workspace:
         self.groups = min(schedule.groups, len(self.training))
         corpora = {"corpus": self.training, "validate": self.holdout}
         digests = {name: digest_projects(projects) for name, projects in corpora.items()}
-        require_same_inputs(folder, {"command": "pretrain", "clang": self.llvm.version, **digests})
+        record(folder, {"command": "pretrain", "clang": self.llvm.version, **digests})
 
     @contextlib.contextmanager
     def builder(self) -> Iterator[Builder]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,6 +27,14 @@ from compiler_opt.toolchain.link import Linked
 
 FORMAT_VERSION = 1
 _DECISION_ARRAYS = ("values", "sites", "functions", "first_calls")
+
+
+def digest_policy(policy: Policy) -> str:
+    description, arrays = storage.to_data(policy)
+    digest = hashlib.sha256(json.dumps(description).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
 
 
 @dataclasses.dataclass
@@ -67,11 +76,13 @@ class Checkpoint:
 
     def put_builder(self, builder: Builder) -> None:
         self.facts["compiles"] = builder.budget.spent
+        self.facts["budget"], self.facts["timed"] = builder.budget.total, builder.budget.timed
         self.facts["banned"] = sorted(builder.banned)
         self.facts["set_aside"] = [dataclasses.asdict(f) for f in builder.failures.set_aside]
 
     def restore_builder(self, builder: Builder) -> None:
         builder.budget.spent = self.facts["compiles"]
+        builder.budget.timed = tuple(self.facts.get("timed", (0.0, 0)))
         builder.banned = set(self.facts["banned"])
         earlier = [SetAside(**failure) for failure in self.facts["set_aside"]]
         builder.failures = Failures(builder.modules, earlier)
@@ -106,6 +117,14 @@ class Checkpoint:
             else:
                 builds.append(require_linked(builder.linker.link(project, compiled)))
         return builds
+
+    def get_modules(self, name: str) -> dict[tuple[str, str], Compiled]:
+        """The compiles in the stored builds, by the names of their project and module."""
+        return {
+            (facts["project"], module["name"]): self._get_module(f"{name}/{p}/{m}", module)
+            for p, facts in enumerate(self.facts[name])
+            for m, module in enumerate(facts["modules"])
+        }
 
     def _put_module(self, name: str, module: Compiled) -> dict[str, Any]:
         assert module.decisions is not None

@@ -9,15 +9,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from compiler_opt import files
-from compiler_opt.quiet_tf import tf
 
 
 def write_metrics(folder: Path, history: Sequence[Mapping[str, float]]) -> None:
     """Writes both files anew from a row per iteration, so a resumed run leaves no gap or repeat."""
+    events = folder / "tensorboard" / "events.out.tfevents.0.run"
+    if not history:  # any that are there are of an earlier run
+        for path in (folder / "metrics.jsonl", events):
+            path.unlink(missing_ok=True)
+        return
+    from compiler_opt.quiet_tf import tf
+
     finite = [{name: x for name, x in row.items() if math.isfinite(x)} for row in history]
     with files.new_file(folder / "metrics.jsonl") as partial:
         partial.write_text("".join(json.dumps(row) + "\n" for row in finite))
-    events = folder / "tensorboard" / "events.out.tfevents.0.run"
     with files.new_file(events) as partial:
         try:
             with tf.io.TFRecordWriter(str(partial)) as writer:

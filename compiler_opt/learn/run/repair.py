@@ -11,8 +11,7 @@ from typing import Any
 from compiler_opt import files, progress
 from compiler_opt.corpus.format import Project
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.run.checkpoint import Checkpoint
-from compiler_opt.learn.run.folder import digest_policy
+from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import load_policy, save_policy
@@ -21,6 +20,7 @@ from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.recall import compile_key
 from compiler_opt.rollout.snapshot import save_snapshot
 from compiler_opt.toolchain.compile import Advisor
 
@@ -54,7 +54,12 @@ def restore_policy(policy: Policy, path: Path) -> None:
 def save_baseline(folder: Path, builder: Builder, baseline: Sequence[Build]) -> None:
     """Stores the heuristic's builds: as a snapshot for the report, and whole for resuming."""
     save_snapshot(folder / "baseline.npz", baseline, None)
-    stored = Checkpoint()
+    keys = {
+        compile_key(builder.llvm, module): (build.project.name, module.name)
+        for build in baseline
+        for module in build.project.modules
+    }
+    stored = Checkpoint({"keys": keys})
     stored.put_builder(builder)
     stored.put_builds("baseline", baseline)
     stored.save(folder / "state" / "baseline.npz")

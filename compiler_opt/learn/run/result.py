@@ -9,13 +9,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from compiler_opt import files
+from compiler_opt.rollout.budget import Budget
 from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Evaluation
 
 FORMAT_VERSION = 1
 FILE = "result.json"
 
-Stop = Literal["compiles", "minutes", "plateau", "non-finite loss", "running"]
+Stop = Literal["compiles", "minutes", "plateau", "non-finite loss", "adapted", "running"]
+
+
+def exhausted(budget: Budget) -> Stop:
+    """The limit that ends a run whose budget has too little left."""
+    return "minutes" if budget.reach < budget.total else "compiles"
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Point:
     linked_percent: float
     object_percent: float
     best: bool  # whether it was the best so far
+    seconds: float = dataclasses.field(default=0.0, compare=False)  # since the command began
 
 
 @dataclass(frozen=True)

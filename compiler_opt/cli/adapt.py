@@ -1,0 +1,45 @@
+"""`compiler-opt adapt`."""
+
+from __future__ import annotations
+
+import argparse
+
+from compiler_opt.cli import options, train
+from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
+from compiler_opt.cli.run import finish
+
+EXAMPLE = "compiler-opt adapt build --out inlining"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="INPUT", help="a build folder, a compile_commands.json, or a corpus"
+    )
+    parser.add_argument(
+        "--out",
+        default="out/run",
+        metavar="DIR",
+        help="a folder, in which `run` can go on (default: out/run)",
+    )
+    train.add_link_round(parser)
+    options.add_cold_only(parser)
+    options.add_frame_growth(parser, "256")
+    options.add_icf(parser)
+    options.add_common(parser, cluster=True)
+    add_extraction_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.pipeline import adapt
+
+    names = ("icf", "max_frame_growth", "link_round", "cold_only", "force")
+    result = adapt(
+        arguments.source,
+        arguments.out,
+        extraction=extraction_options(arguments),
+        workers=options.workers(arguments),
+        gin_files=arguments.gin_files,
+        gin_bindings=arguments.gin_bindings,
+        **{name: getattr(arguments, name) for name in names},
+    )
+    return finish(arguments, result)
