@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from compiler_opt.rollout.budget import Budget, Overdrawn
+from compiler_opt.rollout.budget import Budget, Clock, Overdrawn
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -39,3 +39,21 @@ def test_a_block_that_fails_leaves_the_budget_as_it_was():
         budget.spend(50)
         raise KeyboardInterrupt
     assert (budget.total, budget.spent, budget.left) == (10, 0, 10)
+
+
+def test_a_limit_on_time_becomes_compiles_at_the_measured_pace(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    budget = Budget(10_000, Clock(minutes=2))
+    budget.clock.kept = 45
+    with budget.timing():
+        budget.spend(40)
+        now[0] += 20
+    assert budget.left == 9960, "nothing changes under a stage's feet"
+    budget.review()
+    assert 95 <= budget.left <= 110, "55 seconds, at two compiles each, less a margin"
+    now[0] += 60
+    budget.review()
+    assert (budget.left, budget.reach) == (0, 40)
+    with budget.whatever_the_time():
+        assert budget.left == 9960
