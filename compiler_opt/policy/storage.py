@@ -28,16 +28,13 @@ from compiler_opt.policy.policy import (
     Override,
     Policy,
 )
+from compiler_opt.policy.versions import FAMILIES, shipped_policies
 from compiler_opt.toolchain.decisions import PHASES, Phase
 
 FORMAT_VERSION = 2
 DESCRIPTION = "policy.json"
 _ARRAYS = "arrays.npz"
-# By feature set. Each goes by the name of its folder.
-SHIPPED = {
-    "extended": Path(__file__).with_name("shipped") / "pretrained",
-    "llvm": Path(__file__).with_name("shipped") / "pretrained-llvm",
-}
+SHIPPED = {kind: shipped_policies()[name] for kind, name in FAMILIES.items()}  # the newest of each
 _RESTORE = "restore the folder from a copy, or train the policy again"
 
 
@@ -82,9 +79,8 @@ class _Description(msgspec.Struct):
 def policy_folder(name: files.StrPath) -> Path:
     """The folder that a path, or the name of a shipped policy, stands for."""
     path = Path(name)
-    for shipped in SHIPPED.values():
-        if str(name) == shipped.name and not (path / DESCRIPTION).exists():
-            return shipped
+    if (shipped := shipped_policies().get(str(name))) and not (path / DESCRIPTION).exists():
+        return shipped
     if not (path / DESCRIPTION).exists() and (path / "policy" / DESCRIPTION).exists():
         return path / "policy"  # the folder of a run
     return path
@@ -105,7 +101,8 @@ def load_policy(name: files.StrPath) -> Policy:
         raise CompilerOptError(
             f"{folder} is not a policy: "
             + (f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"),
-            "give a policy folder such as RUN/policy, or `pretrained` or `pretrained-llvm`",
+            "give a policy folder such as RUN/policy, or one of "
+            + ", ".join(f"`{shipped}`" for shipped in sorted(shipped_policies())),
         )
     path = folder / DESCRIPTION
     data = files.read_json(path, _RESTORE)

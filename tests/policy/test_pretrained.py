@@ -3,14 +3,14 @@
 import pytest
 
 from compiler_opt.corpus.catalogue import public_projects
-from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy
+from compiler_opt.policy.storage import load_policy, policy_folder, save_policy
 
 NAMES = ["pretrained", "pretrained-llvm"]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_small_and_holds_no_names(name):
-    (folder,) = (path for path in SHIPPED.values() if path.name == name)
+    folder = policy_folder(name)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 1_000_000
     policy = load_policy(name)
     assert not (policy.census.programs or policy.overrides or policy.follows_heuristic)
