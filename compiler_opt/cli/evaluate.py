@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--csv", type=Path, metavar="FILE", help="also write the table here")
     options.add_frame_growth(parser, "each policy's own")
+    options.add_cold_only(parser)
     options.add_icf(parser)
     options.add_common(parser, cluster=True)
 
@@ -58,6 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.policy,
         icf=arguments.icf,
         max_frame_growth=arguments.max_frame_growth,
+        cold_only=arguments.cold_only,
         workers=options.workers(arguments),
     )
     options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))

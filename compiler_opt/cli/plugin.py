@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="add no round of merging and inlining to a full LTO link",
     )
+    options.add_cold_only(parser)
     options.add_common(parser)
 
 
@@ -48,6 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.out,
         max_frame_growth=arguments.max_frame_growth,
         link_round=not arguments.no_link_round,
+        cold_only=arguments.cold_only,
         force=arguments.force,
         workers=options.workers(arguments),
     )
@@ -57,10 +59,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def show(plugin: Plugin) -> None:
     print(f"Wrote {plugin.path}, for clang {plugin.llvm_major}.")
+    level = "-O2 -fprofile-use=PROFILE" if plugin.cold_only else "-Oz"
     if plugin.link_only:
-        print(f"  without LTO, compile with:  -Oz {shlex.quote(plugin.compile_flag)}")
+        print(f"  without LTO, compile with:  {level} {shlex.quote(plugin.compile_flag)}")
         print(f"  with LTO, link with:        -fuse-ld=lld {shlex.quote(plugin.lto_link_flag)}")
     else:
-        print(f"  compile with:               -Oz {shlex.quote(plugin.compile_flag)}")
+        print(f"  compile with:               {level} {shlex.quote(plugin.compile_flag)}")
         print(f"  with LTO, also link with:   -fuse-ld=lld {shlex.quote(plugin.lto_link_flag)}")
     print(f'  either way, in CMake:       include("{plugin.cmake_module}")')
+    if plugin.cold_only:
+        print("It decides only in functions that the profile shows to be cold.")

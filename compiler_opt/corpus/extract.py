@@ -15,7 +15,7 @@ from pathlib import Path
 from compiler_opt import files, progress
 from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.builds.folder import Build, find_build
-from compiler_opt.corpus.builds.plan import Failure, Plan, narrowed, own_compiler, plan
+from compiler_opt.corpus.builds.plan import SIZE_LEVELS, Failure, Plan, narrowed, own_compiler, plan
 from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.compilers.driver import Compilers
@@ -30,7 +30,7 @@ from compiler_opt.corpus.store import obtain_all, open_store
 from compiler_opt.corpus.writer import Writer
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
-from compiler_opt.toolchain import process
+from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.link.replay import response_file
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.workers import Workers
@@ -262,6 +262,11 @@ def _result(
     notes = []
     if dropped := sorted({flag for unit in emitted.values() for flag in unit.dropped}):
         notes.append(f"Left out, because clang does not take them: {' '.join(dropped)}")
+    if fast := sum(cc1.opt_level(unit.arguments) not in SIZE_LEVELS for unit in emitted.values()):
+        notes.append(
+            f"{fast} of {len(emitted)} units are optimised for speed. A policy decides in them "
+            "only with --cold-only, and only where clang reads a profile."
+        )
     for project, kind in writer.linked_as.items():
         hint = " Separate them with --project." if kind.startswith("several") else ""
         notes.append(f"LTO: {project} was linked as {kind}.{hint}")

@@ -117,6 +117,8 @@ def _require_exportable(policy: Policy, label: str) -> None:
         reasons.append(
             f"It uses {len(extended)} feature(s) that only the plugin computes ({some})."
         )
+    if policy.cold_only:
+        reasons.append("It is cold-only, and an exported model would decide in hot code too.")
     if policy.overrides:
         reasons.append("It has decisions tuned by name, and release mode shows a model no names.")
     raise CompilerOptError(

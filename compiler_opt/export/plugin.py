@@ -29,6 +29,7 @@ _COMPILES: dict[Phase, str] = {
     "full-pre-link": "-flto=full",
 }
 PROBE = "static int g(int x) { return x + 1; } int f(int x) { return g(x) * g(x + 2); }\n"
+_PROBE_SAMPLES = "elsewhere:1000:1000\n 1: 1000\n"  # a profile by which all of PROBE is cold
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Plugin:
     llvm_major: int  # the only version that loads it
     sha256: str
     link_only: bool = False  # under LTO a policy without phases goes on the link alone
+    cold_only: bool = False  # it decides only in functions that a profile shows to be cold
 
     @property
     def compile_flag(self) -> str:
@@ -54,6 +56,7 @@ def plugin(
     *,
     max_frame_growth: int | None = None,
     link_round: bool = True,
+    cold_only: bool = False,
     force: bool = False,
     workers: Workers = Workers(),
 ) -> Plugin:
@@ -61,6 +64,8 @@ def plugin(
 
     `max_frame_growth` replaces the policy's bound on the growth of a stack frame, in bytes.
     `link_round=False` leaves out the round that the policy may add to a full LTO link.
+    `cold_only` is for -O2 and -O3 builds with a profile: the policy then decides only in the
+    functions that the profile shows to be cold.
     """
     path = Path(out).absolute()
     module = path.parent / f"{path.stem}.cmake"
@@ -70,6 +75,8 @@ def plugin(
     rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     policy = replace(policy, link_round=policy.link_round and link_round)
+    if cold_only:
+        policy = replace(policy, cold_only=True)
     if max_frame_growth is not None:
         policy = replace(policy, max_frame_growth=max_frame_growth)
     model = blob.encode(policy)
@@ -80,7 +87,7 @@ def plugin(
         write_deployed_plugin(llvm, model, new_plugin)
         _require_active(llvm, policy, new_plugin, workers.limits)
         digest = hashlib.sha256(new_plugin.read_bytes()).hexdigest()
-    return Plugin(path, module, llvm.major, digest, link_only=policy.phases is None)
+    return Plugin(path, module, llvm.major, digest, policy.phases is None, policy.cold_only)
 
 
 def cmake_template(name: str) -> str:
@@ -102,6 +109,9 @@ def _require_active(llvm: Llvm, policy: Policy, path: Path, limits: process.Limi
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
         Path(scratch, "probe.c").write_text(PROBE)
         flags = ["-Oz", "-Rpass=inline", "-Rpass-missed=inline", f"-fpass-plugin={path}"]
+        if policy.cold_only:
+            Path(scratch, "samples").write_text(_PROBE_SAMPLES)
+            flags += ["-fprofile-sample-use=samples", "-fprofile-sample-accurate"]
         command = [str(llvm.clang), *flags, *decides[:1], "-c", "probe.c"]
         if decides:
             require_decided(command, Path(scratch), limits)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, Source, require_computable
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import (
@@ -30,18 +31,26 @@ _MODES = (None, "heuristic", "network", "defer")
 
 
 def encode(
-    policy: Policy | None, log_also: Sequence[Feature] = (), census: Census | None = None
+    policy: Policy | None,
+    log_also: Sequence[Feature] = (),
+    census: Census | None = None,
+    *,
+    cold_only: bool = False,
 ) -> bytes:
     """The model for `policy`, or for LLVM's heuristic.
 
     The plugin computes the features that the policy uses and those of `log_also`; LLVM's own are
-    always logged. `census` stands in for the policy's.
+    always logged. `census` stands in for the policy's. With `cold_only` the model is cold-only even
+    if the policy is not.
     """
+    cold_only = cold_only or bool(policy and policy.cold_only)
     knows_phases = policy is None or policy.phases is not None
     parts = [
         _number(knows_phases),
         *(_number(_MODES.index(policy.mode(p) if policy else "heuristic")) for p in PHASES),
-        _number(policy.link_round if policy else False),
+        # The round's passes would change hot code too.
+        _number(policy.link_round and not cold_only if policy else False),
+        _number(cold_only),
         _number(policy.growth_limit if policy else LLVM_GROWTH_LIMIT),
         _number(policy.max_frame_growth if policy else MAX_FRAME_GROWTH),
         encode_network(policy, log_also),
@@ -88,6 +97,11 @@ def encode_for_launcher(policy: Policy) -> bytes:
 
     It cannot see frames, so the bound on their growth becomes LLVM's limits on a callee's frame.
     """
+    if policy.cold_only:
+        raise CompilerOptError(
+            "a launcher cannot apply a cold-only policy: it is not told which callers are cold",
+            "compiler-opt plugin POLICY --out policy.so",
+        )
     options = []
     if policy.growth_limit != LLVM_GROWTH_LIMIT:
         options.append(f"-ml-advisor-size-increase-threshold={policy.growth_limit}")

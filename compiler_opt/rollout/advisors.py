@@ -38,14 +38,25 @@ def advisor_for(
     *,
     log_also: Sequence[Feature] = (),
     seed: int | None = None,
+    cold_only: bool = False,
 ) -> Advisor:
     """An advisor that logs its decisions: those of `policy` or, without one, of the heuristic.
 
     LLVM's features are always recorded, and those of `log_also` besides. With a seed, decisions
-    are drawn from the policy's probabilities.
+    are drawn from the policy's probabilities. With `cold_only`, the heuristic logs just the calls
+    that a cold-only policy may decide, and a policy is made cold-only.
     """
+    if cold_only and policy is not None:
+        policy = as_cold_only(policy)
     if llvm.has_headers and not isinstance(policy, ForeignPolicy):
-        return PluginAdvisor(blob.encode(policy, log_also), seed=seed, rules=_rules(policy))
+        model = blob.encode(policy, log_also, cold_only=cold_only)
+        return PluginAdvisor(model, seed=seed, rules=_rules(policy, cold_only))
+    if cold_only or (isinstance(policy, Policy) and policy.cold_only):
+        raise CompilerOptError(
+            f"--cold-only needs the plugin, and {llvm.clang} has no development headers to build "
+            "it with",
+            install_command(llvm.major),
+        )
     wants_plugin = any(feature.source is not Source.LLVM for feature in log_also)
     if wants_plugin and isinstance(policy, ForeignPolicy):
         raise CompilerOptError(
@@ -61,10 +72,20 @@ def advisor_for(
     return channel_advisor(policy, seed=seed)
 
 
-def _rules(policy: Policy | None) -> str:
+def as_cold_only(policy: Policy | ForeignPolicy) -> Policy:
+    """`policy`, deciding only in the functions that a profile shows to be cold."""
+    if isinstance(policy, ForeignPolicy):
+        raise CompilerOptError(
+            f"{policy.path} runs outside clang, where it is not told which callers are cold",
+            "leave out --cold-only, or give a policy folder",
+        )
+    return policy if policy.cold_only else replace(policy, cold_only=True)
+
+
+def _rules(policy: Policy | None, cold_only: bool) -> str:
     """Two policies with equal rules give one object if they answer its logged calls alike."""
     if policy is None:
-        return "heuristic"
+        return "cold heuristic" if cold_only else "heuristic"
     if not any(policy.overrides.values()):
         policy = replace(policy, overrides={})
     rules = [getattr(policy, f.name) for f in fields(policy) if f.name not in _SEEN_IN_SCORES]

@@ -13,11 +13,12 @@ import msgspec
 
 from compiler_opt import progress
 from compiler_opt.corpus.format import Project, load_projects
+from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import Policy
-from compiler_opt.rollout.advisors import advisor_for, load_any_policy
+from compiler_opt.rollout.advisors import advisor_for, as_cold_only, load_any_policy
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.comparison import combine, compare
 from compiler_opt.rollout.failures import Failures
@@ -47,12 +48,14 @@ def evaluate(
     *,
     icf: Icf = "all",
     max_frame_growth: int | None = None,
+    cold_only: bool = False,
     workers: Workers = Workers(),
 ) -> Comparison:
     """Sizes under each policy and under plain clang, by the corpus's links where it has them.
 
     `icf` is the folding that is assumed where it has none. `max_frame_growth` replaces each
-    policy's own bound on what it adds to a stack frame.
+    policy's own bound on what it adds to a stack frame. `cold_only` lets each decide only in the
+    functions that the build's profile shows to be cold.
     """
     corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
     policies = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
@@ -67,8 +70,12 @@ def evaluate(
     for name, policy in loaded.items():
         if max_frame_growth is not None and isinstance(policy, Policy):
             loaded[name] = dataclasses.replace(policy, max_frame_growth=max_frame_growth)
+        if cold_only:
+            loaded[name] = as_cold_only(loaded[name])
     with open_pool(workers) as pool:
         projects = load_projects(corpora, pool.llvm)
+        if any(isinstance(policy, Policy) and policy.cold_only for policy in loaded.values()):
+            require_profile(projects)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
         sides = [_Side(PLAIN)] + [
             _Side(

@@ -79,6 +79,10 @@ _READ_BY_PASSES = (
     "-fsanitize-coverage-ignorelist=",
     "-fbasic-block-sections=list=",
 )
+_PROFILE_USE = re.compile(
+    r"-f(?P<off>no-)?(profile-(instr-use|use|instrument-use-path)"
+    r"|(?P<samples>profile-sample-use|auto-profile))"
+)
 _OWN_MLLVM = ("-enable-ml-inliner", "-thinlto-assume-merged", "-lto-embed-bitcode")
 
 _QUOTED = r'"((?:[^"\\]|\\.)*)"'
@@ -162,6 +166,15 @@ def opt_level(arguments: Sequence[str]) -> str:
             if at == 0 or arguments[at - 1] not in ("-Xlinker", "-Xassembler", "-mllvm"):
                 return flag[1:]
     return "O0"
+
+
+def uses_profile(arguments: Sequence[str]) -> bool:
+    """Whether the compile is guided by counts or samples. It reads the driver's arguments too."""
+    used = {}
+    for flag in arguments:
+        if found := _PROFILE_USE.fullmatch(flag.partition("=")[0]):
+            used["samples" if found["samples"] else "counts"] = not found["off"]
+    return any(used.values())
 
 
 def files_read(arguments: Sequence[str]) -> Iterator[str]:

@@ -19,8 +19,8 @@ from compiler_opt.toolchain.settings import PluginSettings
 SOURCES = Path(__file__).with_name("cpp")
 _CORE = (
     *("model.cpp", "names.cpp", "uses.cpp", "functions.cpp", "features.cpp", "log.cpp"),
-    *("stack.cpp", "linking.cpp", "session.cpp", "counting.cpp", "advisor.cpp"),
-    *("merge.cpp", "round.cpp", "entry.cpp"),
+    *("stack.cpp", "linking.cpp", "session.cpp", "counting.cpp", "cold.cpp"),
+    *("advisor.cpp", "merge.cpp", "round.cpp", "entry.cpp"),
 )
 # Without contraction the network's sums round alike on every processor.
 _FLAGS = ("-O2", "-fPIC", "-DNDEBUG", "-fvisibility=hidden", "-ffp-contract=off", "-w")

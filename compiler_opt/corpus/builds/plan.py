@@ -25,6 +25,7 @@ from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 
 SIZE_LEVELS = ("Oz", "Os")
+_SPEED_LEVELS = ("O2", "O3", "O4", "Ofast")
 _DEPENDENCY_FILES = cc1.Flags("-MD", "-MMD", "-MP", "-MF ", "-MT ", "-MQ ")
 
 
@@ -88,9 +89,9 @@ def plan(
             others.append(unit)
         elif fault:
             failed.append(Failure(unit.source_path, fault))
-        elif (level := cc1.opt_level(unit.arguments + added)) not in SIZE_LEVELS:
+        elif not _admits_policy(unit.arguments + added):
             skipped["not optimised for size"] += 1
-            levels[level] += 1
+            levels[cc1.opt_level(unit.arguments + added)] += 1
             others.append(unit)
         else:
             names = [name for name, pattern in groups.items() if pattern in matches] or [default]
@@ -109,6 +110,12 @@ def plan(
         units, notes = one_configuration(units, len(added))
         skipped += collections.Counter({"of another configuration": count - len(units)})
     return Plan(units, dict(skipped), failed, headers, others, assembly, added, notes)
+
+
+def _admits_policy(arguments: Sequence[str]) -> bool:
+    """Whether a policy can decide in this compile: any for size, a cold-only one for speed."""
+    level = cc1.opt_level(arguments)
+    return level in SIZE_LEVELS or (level in _SPEED_LEVELS and cc1.uses_profile(arguments))
 
 
 def narrowed(planned: Plan, objects: Container[str]) -> Plan:
@@ -197,7 +204,8 @@ def _nothing_to_do(
         found = ", ".join(f"{count} at -{level}" for level, count in levels.most_common())
         return CompilerOptError(
             f"no unit of {database} is optimised for size ({found})\n"
-            "A policy decides only in code compiled with -Oz or -Os.",
+            "A policy decides only in code compiled with -Oz or -Os, or, with --cold-only, with\n"
+            "-O2 or -O3 and a profile.",
             "add --opt-level Oz, and build with -Oz when you use the policy",
         )
     reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.items())

@@ -77,6 +77,9 @@ class Option:
 
 
 def parse(arguments: Sequence[str]) -> Iterator[Option]:
+    # The path of a context-sensitive profile is read, unless the program is to write it.
+    writes_profile = any(word.endswith("cs-profile-generate") for word in arguments)
+    profiles = ("sample-profile=",) if writes_profile else ("sample-profile=", "cs-profile-path=")
     rest = iter(arguments)
     for word in rest:
         if not word.startswith("-"):
@@ -92,6 +95,6 @@ def parse(arguments: Sequence[str]) -> Iterator[Option]:
         role = _WITH_VALUE.get(name, Role.DROPPED if _DROPPED_FLAG.fullmatch(name) else Role.KEPT)
         if name in ("plugin-opt", "mllvm") and _DROPPED_PLUGIN_OPTION.fullmatch(value):
             role = Role.DROPPED
-        elif name == "plugin-opt" and value.startswith("sample-profile="):
+        elif name == "plugin-opt" and value.startswith(profiles):
             role, value = Role.READ, value.partition("=")[2]
         yield Option(role, name, value, words)

@@ -1,5 +1,6 @@
 // LLVM's ML inline advisor, with the policy's network in place of a model.
 #include "advisor.h"
+#include "cold.h"
 #include "counting.h"
 #include "linking.h"
 #include "site.h"
@@ -72,13 +73,13 @@ Phase phaseOf(ThinOrFullLTOPhase Given) {
 class Advisor final : public CountingAdvisor {
 public:
   Advisor(std::shared_ptr<Session> Run, Module &M, InlineParams Params,
-          InlineContext Context)
+          InlineContext Context, StringSet<> Cold)
       : CountingAdvisor(M, *Run->Analyses, buffersFor(M),
                         [this](CallBase &CB) {
                           const Verdict V = weigh(CB, true);
                           return V.Heuristic && V.Fits;
                         }),
-        Run(Run), Params(Params), Context(Context),
+        Run(Run), Params(Params), Context(Context), Cold(std::move(Cold)),
         Default(M, FAM, Params, Context),
         Profile(Run->Analyses->getResult<ProfileSummaryAnalysis>(M)),
         State(Run->stateOf(M, phaseOf(Context.LTOPhase))),
@@ -173,8 +174,16 @@ private:
     }
   }
 
+  bool decidesIn(const Function &F) const {
+    return model().ColdOnly ? Cold.contains(F.getName()) : wantsSize(F, Params);
+  }
+
   bool isPolicys(CallBase &CB) {
-    return Deciding != Mode::Unlisted && wantsSize(*CB.getCaller(), Params) &&
+    // LLVM's inlining in hot code may use up the module's limit on growth. That
+    // must not end all inlining in the cold code.
+    if (model().ColdOnly && isForcedToStop())
+      return false;
+    return Deciding != Mode::Unlisted && decidesIn(*CB.getCaller()) &&
            !Linking.concerns(CB);
   }
 
@@ -203,11 +212,14 @@ private:
   Verdict weigh(CallBase &CB, bool WithHeuristic) {
     WithHeuristic |=
         Deciding == Mode::Heuristic || Stack.dependsOnHeuristic(CB);
-    return Stack.weigh(CB, WithHeuristic && heuristic(CB));
+    Verdict V = Stack.weigh(CB, WithHeuristic && heuristic(CB));
+    // Not even the stack rule overrules LLVM in code that has to be fast.
+    V.Fits |= model().ColdOnly && !decidesIn(*CB.getCaller());
+    return V;
   }
 
   void record(CallBase &CB, const Verdict &V, bool Inline) {
-    Stack.record(CB, V, Inline, wantsSize(*CB.getCaller(), Params));
+    Stack.record(CB, V, Inline, decidesIn(*CB.getCaller()));
   }
 
   /// Advice that the model had no part in, but that LLVM's counts must follow.
@@ -282,6 +294,7 @@ private:
   const std::shared_ptr<Session> Run;
   const InlineParams Params;
   const InlineContext Context;
+  const StringSet<> Cold; // as the walk began; empty unless cold-only
   DefaultInlineAdvisor Default;
   ProfileSummaryInfo &Profile;
   ModuleState &State;
@@ -412,11 +425,15 @@ InlineAdvisor *makeAdvisor(std::shared_ptr<Session> Run, Module &M,
   // A profile fits only the code that PGO's pre-inliner made when it was taken.
   if (Run->Replaying || Context.Pass == InlinePass::EarlyInliner)
     return new DefaultInlineAdvisor(M, FAM, Params, Context);
-  const bool AnyForSize = any_of(M, [&](const Function &F) {
+  StringSet<> Cold;
+  if (model().ColdOnly)
+    Cold = coldFunctions(M, Run->Builder);
+  auto ForSize = [&](const Function &F) {
     return !F.isDeclaration() && wantsSize(F, Params);
-  });
-  if (AnyForSize || !settings().LogPath.empty())
-    return new Advisor(Run, M, Params, Context);
+  };
+  const bool HasPart = model().ColdOnly ? !Cold.empty() : any_of(M, ForSize);
+  if (HasPart || !settings().LogPath.empty())
+    return new Advisor(Run, M, Params, Context, std::move(Cold));
   return new DefaultInlineAdvisor(M, FAM, Params, Context);
 }
 

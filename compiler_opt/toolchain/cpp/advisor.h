@@ -7,7 +7,8 @@
 
 namespace compiler_opt {
 
-/// Whether the policy decides the calls in `F`.
+/// Whether `F` is optimised for size. The policy decides the calls in such
+/// functions, unless it is cold-only.
 bool wantsSize(const llvm::Function &F, const llvm::InlineParams &Params);
 
 /// The advisor for one run of the inliner over a module. The caller owns it.

@@ -51,6 +51,7 @@ Model::Model(StringRef Bytes) {
   for (Mode &InPhase : Modes)
     InPhase = Mode(R.number());
   LinkRound = R.number();
+  ColdOnly = R.number();
   GrowthLimit = R.number();
   MaxFrameGrowth = R.number();
   read(R);

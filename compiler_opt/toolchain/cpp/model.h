@@ -67,6 +67,7 @@ public:
 
   bool KnowsPhases = false; // a policy of format 1 does not
   bool LinkRound = false;
+  bool ColdOnly = false;
   uint64_t GrowthLimit = 2;    // of a module's IR, as a factor
   uint64_t MaxFrameGrowth = 0; // in bytes
 
