@@ -6,7 +6,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-from benchmarks import race, second_day, shipped
+from benchmarks import fast_builds, race, second_day, shipped
 from benchmarks.bench import Bench
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
     "speed": "training time, peak memory and the plugin's cost; wants an idle machine",
     "launcher": "the launcher against the plugin: build time, equal objects, bytes",
     "runtime": "output and run time of Lua and fastText built with a trained policy",
+    "fast_builds": "size and run time at -O2 with a profile, with and without --cold-only",
     "targets": "ThinLTO, full LTO, AArch64 and Cortex-M",
     "scale": "memory and time of training on ten times the train split",
     "opcodes": "whether the callee's opcode histogram helps",
@@ -39,7 +40,7 @@ def main() -> None:
         default=Path("out/benchmark"),
         help="holds corpora and runs, which are resumed; delete it to measure anew",
     )
-    for module in (shipped, race, second_day):
+    for module in (shipped, race, second_day, fast_builds):
         module.add_arguments(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
