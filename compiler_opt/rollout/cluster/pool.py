@@ -28,6 +28,7 @@ from compiler_opt.rollout.cluster.worker import Order, Session
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.toolchain.channel import ChannelAdvisor
 from compiler_opt.toolchain.compile import (
+    Advisor,
     Compiled,
     CompileError,
     DeployedAdvisor,
@@ -118,15 +119,18 @@ class ClusterPool:
 
     def _submit(self, jobs: Sequence[Job]) -> Future[list[bytes]]:
         orders, blobs = [], {}
+        advisors = {id(job.advisor): job.advisor for job in jobs}
+        split = {key: self._split(advisor) for key, advisor in advisors.items()}
         for job in jobs:
-            order, needed = self._order(job)
-            orders.append(order)
-            blobs.update({blob.name: blob for blob in needed})
+            advisor, needed = split[id(job.advisor)]
+            needed = {**needed, "bitcode": self._file_blob(job.module.bitcode)}
+            orders.append(Order(job.module, advisor, {r: blob.name for r, blob in needed.items()}))
+            blobs.update({blob.name: blob for blob in needed.values()})
         return self._start(self._dispatcher.compile(orders, blobs))
 
-    def _order(self, job: Job) -> tuple[Order, Iterable[Blob]]:
-        module, advisor = job.module, job.advisor
-        blobs = {"bitcode": self._file_blob(module.bitcode)}
+    def _split(self, advisor: Advisor) -> tuple[Advisor, dict[str, Blob]]:
+        """The advisor without its large files, and those files by role."""
+        blobs = {}
         if isinstance(advisor, PluginAdvisor):
             blobs["plugin"] = self._file_blob(advisor.plugin or training_plugin(self.llvm))
             blobs["model"] = model_blob(advisor.model)
@@ -141,8 +145,7 @@ class ClusterPool:
             advisor = dataclasses.replace(advisor, scorer=None)
         elif isinstance(advisor, DeployedAdvisor):
             blobs["plugin"] = self._file_blob(Path(advisor.plugin))
-        names = {role: blob.name for role, blob in blobs.items()}
-        return Order(module, advisor, names), blobs.values()
+        return advisor, blobs
 
     def _start(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)

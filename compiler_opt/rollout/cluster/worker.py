@@ -33,6 +33,7 @@ from compiler_opt.toolchain.compile import (
     PluginAdvisor,
     compile_module,
 )
+from compiler_opt.toolchain.decisions import Column
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.module import Module
 
@@ -147,11 +148,22 @@ def compile_batch(request: bytes) -> bytes | Missing | Refusal:
 
 
 def pack(outcomes: list[Compiled | CompileError]) -> bytes:
-    return zstandard.compress(pickle.dumps(outcomes, pickle.HIGHEST_PROTOCOL))
+    """Equal lists of features are sent once, or they would be half of the cost of `unpack`."""
+    seen: dict[tuple[Column, ...], tuple[Column, ...]] = {}
+
+    def shared(outcome: Compiled | CompileError) -> Compiled | CompileError:
+        if isinstance(outcome, CompileError) or outcome.decisions is None:
+            return outcome
+        columns = seen.setdefault(outcome.decisions.columns, outcome.decisions.columns)
+        decisions = dataclasses.replace(outcome.decisions, columns=columns)
+        return dataclasses.replace(outcome, decisions=decisions)
+
+    return zstandard.compress(pickle.dumps([*map(shared, outcomes)], pickle.HIGHEST_PROTOCOL))
 
 
 def unpack(reply: bytes) -> list[Compiled | CompileError]:
-    return pickle.loads(zstandard.decompress(reply))
+    # As a stream, so that each array is decompressed straight into its place.
+    return pickle.load(zstandard.ZstdDecompressor().stream_reader(reply))
 
 
 def reproducer(llvm: Llvm, module: Module) -> str:
