@@ -50,7 +50,10 @@ def _race(bench: Bench, release: Bench, project: str) -> list[str]:
     seconds, new = run(bench, file_name(*name, *flags), "--minutes", old_seconds / 2 / 60, *flags)
     sizes = [side["evaluation"]["total"]["heuristic_linked"] for side in (old, new)]
     if sizes[0] != sizes[1]:
-        raise SystemExit(f"the two versions measure {project} differently at -Oz: {sizes}")
+        raise SystemExit(
+            f"the two versions measure {project} differently at -Oz, {sizes}: "
+            "was a budget so small that only a sample of the modules was judged?"
+        )
     goal, reached = linked(old["evaluation"]), linked(new["evaluation"])
     times = [p["seconds"] for p in new["curve"] if p["best"] and p["linked_percent"] >= goal]
     level = min([*times, seconds])
