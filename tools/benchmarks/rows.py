@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -81,10 +82,14 @@ class Built:
 
 
 class Program:
-    """A row in one LTO mode. `root` holds a copy of the project's sources, if they are edited."""
+    """A row in one LTO mode. `root` holds a copy of the project's sources, if they are edited.
 
-    def __init__(self, name: str, lto: str, root: Path | None = None) -> None:
+    programs/ is copied into `out`, the benchmark's folder, so that any checkout can use its builds.
+    """
+
+    def __init__(self, out: Path, name: str, lto: str, root: Path | None = None) -> None:
         self.name, self.lto, self.row = name, lto, ROWS[name]
+        self._own = shutil.copytree(_PROGRAMS, out / "programs", dirs_exist_ok=True)
         (self.project,) = public_projects([self.row.project])
         self.root = root or self.project.folder
         self.artefact = f"lib{name}.so" if self.row.library else name
@@ -97,7 +102,7 @@ class Program:
     def build(self, folder: Path, policy: Path | None = None) -> Built:
         """Brings `folder` up to date, plainly or with this policy.cmake, and runs the program."""
         included = [f"-DCMAKE_PROJECT_INCLUDE={policy}"] if policy else []
-        _run(["cmake", "-GNinja", "-S", _PROGRAMS, "-B", folder, *self._settings(), *included])
+        _run(["cmake", "-GNinja", "-S", self._own, "-B", folder, *self._settings(), *included])
         _run(["cmake", "--build", folder, "--parallel", str(Workers().count)])
         program = str(folder / ("client" if self.row.library else self.name))
         command = [program if word == "{}" else word for word in self.row.command]
@@ -133,7 +138,7 @@ class Program:
     def _settings(self) -> list[str]:
         row, root, project, llvm = self.row, self.root, self.project, find_llvm()
         theirs = [root / source for source in project.commands()]
-        ours = [_PROGRAMS / source for source in row.own_sources]
+        ours = [self._own / source for source in row.own_sources]
         flags = [*project.flags, *row.compile_flags, *LTO[self.lto], f"-fmacro-prefix-map={root}/="]
         lists = {
             "NAME": [self.name],

@@ -62,7 +62,7 @@ def measure(bench: Bench) -> str:
     key = file_name("second-day", name, options.per_module, *options.run_flag)
     home, out = bench.out / "builds" / key, bench.run_folder(key)
     build, kept = home / "build", home / "first-run"
-    program = Program(name, "none", home / "sources")
+    program = Program(bench.out, name, "none", home / "sources")
     original = program.project.folder
     modules = len(program.project.commands()) + len(program.row.own_sources)
     flags = [*program.selection, *budget(bench, modules), *options.run_flag]

@@ -76,7 +76,7 @@ def saved(heuristic: int, policy: int) -> float:
 def measure(bench: Bench) -> str:
     options = bench.options
     found = [
-        _measure(bench, Program(name, lto), way)
+        _measure(bench, Program(bench.out, name, lto), way)
         for lto in options.lto
         for name in options.rows
         for way in options.ways
