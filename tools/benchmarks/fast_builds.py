@@ -11,6 +11,7 @@ import os
 import re
 import resource
 import shutil
+import statistics
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from compiler_opt.corpus.catalogue import PublicProject, public_projects
 from compiler_opt.toolchain.llvm import find_llvm
 
 _PROGRAMS = Path(__file__).with_name("programs")
-_TIMED_SECONDS = 20  # of CPU, for all the timed runs of one row
+_TIMED_SECONDS = 15  # of CPU, for all the timed runs of one row
 _LINK = ("-fuse-ld=lld", "-Wl,--gc-sections", "-Wl,--icf=all", "-pthread", "-ldl")
 _LUA_TESTS = ("strings", "pm", "utf8", "tpack", "closure", "events", "goto", "vararg", "calls")
 _FASTTEXT_FLAGS = ("-thread", "1", "-seed", "1", "-epoch", "2", "-bucket", "20000", "-verbose", "0")
@@ -105,7 +106,7 @@ def measure(bench: Bench) -> str:
                 cells += [f"{plain:{style}}", f"{policy:{style}} ({policy / plain - 1:+.2%})"]
         noise = found["again"] / found["plain"]["seconds"] - 1
         lines.append([*cells, found["runs"], f"{noise:+.2%}"])
-    headings = ["bytes", "cold-only", "user seconds", "cold-only", "instructions", "cold-only"]
+    headings = ["bytes", "cold-only", "CPU seconds", "cold-only", "instructions", "cold-only"]
     return table(["program", *headings, "runs", "plain, timed again"], lines)
 
 
@@ -133,12 +134,12 @@ def _compare(bench: Bench, name: str) -> dict[str, Any]:
     found: dict[str, Any] = {
         variant: {
             "bytes": _shipped_bytes(program),
-            "seconds": min(times[variant]),
+            "seconds": statistics.median(times[variant]),
             "instructions": _instructions(program, measured),
         }
         for variant, program in programs.items()
     }
-    return found | {"runs": len(times["plain"]), "again": min(times["again"])}
+    return found | {"runs": len(times["plain"]), "again": statistics.median(times["again"])}
 
 
 def _times(programs: Mapping[str, Path], run: Run) -> dict[str, list[float]]:
@@ -170,16 +171,22 @@ def _build(
 
 
 def _run(command: Sequence[Any], run: Run) -> tuple[float, bytes]:
-    """Its user CPU time, and its result."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+    """Its CPU time, and its result."""
+    before = _children_seconds()
     with run.stdin.open("rb") as stdin:
         done = subprocess.run(
             [*command, *run.arguments], cwd=run.cwd, stdin=stdin, capture_output=True
         )
-    seconds = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+    seconds = _children_seconds() - before
     if done.returncode:
         raise SystemExit(f"{command[-1]} failed:\n{done.stderr.decode(errors='replace')}")
     return seconds, run.writes.read_bytes() if run.writes else done.stdout
+
+
+def _children_seconds() -> float:
+    """User and system time together. Linux only samples how they divide, too coarsely for this."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _instructions(program: Path, run: Run) -> int | None:
