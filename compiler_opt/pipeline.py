@@ -24,7 +24,7 @@ from compiler_opt.files import StrPath
 from compiler_opt.learn import without_plugin
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.learn.run import earlier, folder, own_corpus, repair
-from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, Division, divide
+from compiler_opt.learn.run.division import LEAST_SEARCH_BUILDS, Division, divide
 from compiler_opt.learn.run.loop import train_to_end
 from compiler_opt.learn.run.phases import decides_in_links, lto_kinds
 from compiler_opt.learn.run.release import release_stage
@@ -261,7 +261,7 @@ def _run_stages(
             result = dataclasses.replace(result, compiles=budget.spent)
             notes = _export(out / "policy-llvm", corpus, out, workers)
             clock.kept = _CLOSING_SECONDS
-        result = _finish(run, result, tunes=extended)
+        result = _finish(run, result)
 
     built = plugin(out / "policy", out / "policy.so", workers=workers)
     if exports and not extended:
@@ -310,7 +310,7 @@ def _run_for_launcher(
         share=share,
         start_is_optional=tries_shipped,
     ) as run:
-        trained = _finish(run, train_to_end(run), tunes=False)
+        trained = _finish(run, train_to_end(run))
         policy, kinds = run.delivered(), lto_kinds([*run.plan.training, *run.plan.judged])
 
     built = launcher(policy, out / "policy-cc", workers=workers)
@@ -363,14 +363,15 @@ def _export(policy: Path, corpus: Path, out: Path, workers: Workers) -> tuple[st
     return tuple(repair.made_once(record, out / "export", load_policy(policy), write)["notes"])
 
 
-def _finish(run: RunState, result: TrainResult, tunes: bool) -> TrainResult:
-    """If it `tunes`, spends what is left of the budget on the decisions of this very build."""
+def _finish(run: RunState, result: TrainResult) -> TrainResult:
+    """If the run tunes, spends what is left of the budget on the decisions of this very build."""
     budget = run.builder.budget
     budget.review()
-    affordable = budget.left >= FEWEST_TUNING_BUILDS * build_cost(run.plan.training)
+    affordable = budget.left >= LEAST_SEARCH_BUILDS * build_cost(run.plan.training)
     ended_well = result.stopped in ("compiles", "minutes", "plateau")
     tuner = Tuner(run.folder, run.builder, run.baseline, result)
-    if tuner.has_begun or (tunes and run.plan.judges_its_batch and affordable and ended_well):
-        tuner.take_over(run.builds, run.learned)
-        return tuner.run(run.delivered())
-    return repair.restore(run.folder, result, run.delivered(), run.builder, run.baseline)
+    if not tuner.has_begun:
+        if not (run.recipe.tunes and affordable and ended_well):
+            return repair.restore(run.folder, result, run.delivered(), run.builder, run.baseline)
+        tuner.take_over(run.delivered_builds(), run.learned)
+    return tuner.run(run.delivered())

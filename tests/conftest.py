@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -16,6 +17,13 @@ from compiler_opt.policy import blob
 from compiler_opt.policy.policy import new_policy
 from compiler_opt.toolchain.compile import PluginAdvisor, compile_module
 from compiler_opt.toolchain.llvm import find_llvm
+
+
+def pytest_configure():
+    """Under nohup or in the background these are ignored, in every process that a test starts."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # unlike SIG_IGN, no child inherits it
 
 
 @pytest.fixture(scope="session")

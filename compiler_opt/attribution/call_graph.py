@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,11 @@ class CallGraph:
         self.callees = np.concatenate([ids[log.sites["callee"]] for ids, log in pairs])
         self.starts = np.cumsum([0, *map(len, self.logs)])
         self.costs = objective.costs(build)
+        self.counts_data = objective.shares_functions  # which only a link can discard
         self._folding = objective.shares_functions and any(link.folds for link in build.linked)
+        # For `credit`, by the graph that this one was compared with.
+        self.data_changes: MutableMapping[CallGraph, list[tuple[set[int], int]]]
+        self.data_changes = weakref.WeakKeyDictionary()
         self._reach: dict[int, frozenset[int]] = {}
 
     @functools.cached_property
@@ -110,6 +115,16 @@ class CallGraph:
         """The functions that stay even when every call to them is inlined."""
         pairs = zip(self.ids, self.logs, strict=True)
         return frozenset(f for ids, log in pairs for f in ids[log.functions["pinned"] > 0].tolist())
+
+    @functools.cached_property
+    def internalised(self) -> frozenset[int]:
+        """The functions that an LTO link is free to discard, whatever their modules had to keep."""
+        free: set[int] = set()
+        held: set[int] = set()
+        for ids, log in list(zip(self.ids, self.logs, strict=True))[len(self.build.compiled) :]:
+            free.update(ids[log.functions["pinned"] == 0].tolist())
+            held.update(ids[log.functions["pinned"] > 0].tolist())
+        return frozenset(free - held)
 
     @functools.cached_property
     def fold_class(self) -> Mapping[int, tuple[int, ...]]:

@@ -71,6 +71,7 @@ def effects(
             if (callee in base.costs) != (callee in other.costs):
                 claims[callee].append(base.costs.get(callee) or other.costs.get(callee, 0))
 
+    data = _data_changes(base, other)
     found = []
     for flip, parts in zip(flips, regions, strict=True):
         growth = {}
@@ -88,6 +89,11 @@ def effects(
                     for f in sorted(region)
                     if f in claims
                 )
+        for users, bytes_ in data:
+            touched = [p for p, r in zip(flip.parts, parts, strict=True) if not users.isdisjoint(r)]
+            causes = touched if users.isdisjoint(flip.callees) else flip.parts
+            for part in growth.keys() & causes:
+                growth[part] += bytes_ / len(causes)
         clean = all(
             len(claims.get(f, ())) <= 1 for region in (*parts, flip.callees) for f in region
         )
@@ -143,6 +149,17 @@ def _removable_bytes(
     if before and after and (flip.inlines_all or not base.pinned.isdisjoint(flip.callees)):
         return 0
     return before or after
+
+
+def _data_changes(base: CallGraph, other: CallGraph) -> list[tuple[set[int], int]]:
+    """For each variable or import in only one of the builds: its users, and the bytes it added."""
+    if other not in base.data_changes:
+        changes = base.data_changes[other] = []
+        for has, lacks, sign in ((other.build, base.build, 1), (base.build, other.build, -1)):
+            names = has.data_bytes.keys() - lacks.data_bytes.keys() if base.counts_data else set()
+            users = sorted(has.users(names).items())
+            changes += [(functions, sign * has.data_bytes[name]) for name, functions in users]
+    return base.data_changes[other]
 
 
 def _region(other: CallGraph, part: Part, side_effects: Mapping[int, set[int]]) -> set[int]:

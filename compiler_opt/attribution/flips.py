@@ -114,8 +114,8 @@ def choose_flips(
 ) -> list[Flip]:
     """Takes flips from `order`, skipping any that touches a function that an earlier one does.
 
-    Calls to a popular callee are sampled: `most_parts` of them stand for the rest. Those with
-    a row that is high in `preferred` are taken first.
+    Calls to a popular callee are sampled: `most_parts` of them stand for the rest. But all that
+    have a row above zero in `preferred` are taken.
     """
     taken: set[int] = set()
     flips: list[Flip] = []
@@ -131,8 +131,11 @@ def choose_flips(
             continue
         chosen = [free[index] for index in random.permutation(len(free))]
         if preferred is not None and len(chosen) > most_parts:
-            chosen.sort(key=lambda part: -preferred[rows_of(graph, callees, part.callers)].max())
-        del chosen[most_parts:]
+            worth = {p: preferred[rows_of(graph, callees, p.callers)].max() for p in chosen}
+            wanted = sum(value > 0 for value in worth.values())
+            chosen = sorted(chosen, key=lambda part: -worth[part])[: max(most_parts, wanted)]
+        else:
+            del chosen[most_parts:]
         flips.append(flip_of(callees, chosen, every))
         taken.update(callees, *(part.region for part in chosen))
     return flips

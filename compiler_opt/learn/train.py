@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import importlib.metadata
 import typing
@@ -13,6 +14,7 @@ from typing import Any
 
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.format import Project, load_projects
+from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import FeatureSet, Source
 from compiler_opt.features.vocabulary import covered_by, load_vocabulary
@@ -40,7 +42,7 @@ from compiler_opt.toolchain.llvm import Llvm, install_command
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.workers import Workers
 
-ADAPTING_BUILDS = 3  # the heuristic's, the shipped policy's, and one more choice under LTO
+ADAPTING_BUILDS = 3  # the heuristic's, the shipped policy's, and one that inlines last calls
 
 Share = typing.Callable[[int, Sequence[Project], Sequence[Project]], int]
 
@@ -145,6 +147,8 @@ def training(
     start = request.start
     if start is not None and not isinstance(start, Policy):
         start = load_policy(start)
+    if start is not None and start.cold_only:
+        request = dataclasses.replace(request, cold_only=True)
     extended = start is not None and any(f.source is not Source.LLVM for f in start.used)
     feature_set = request.features or ("extended" if extended else "llvm")
 
@@ -156,6 +160,8 @@ def training(
         projects = load_projects(corpora, pool.llvm)
         validation = load_projects(request.validate, pool.llvm) if request.validate else []
         require_objective(request.objective, [*projects, *validation])
+        if request.cold_only:
+            require_profile(projects)
         corpus, learns = inputs.digest_projects(projects), request.command != "adapt"
         if learns:
             build = build_cost([*projects, *validation])
@@ -204,6 +210,9 @@ def training(
             plan=plan,
             algorithm=request.algorithm,
             learns=learns,
+            tunes=request.command != "train"
+            and feature_set == "extended"
+            and plan.judges_its_batch,
             feature_set=feature_set,
             features=features,
             share=lambda budget: share(budget, projects, validation),
@@ -212,7 +221,7 @@ def training(
             earlier=earlier,
             vocabulary=vocabulary,
             max_frame_growth=growth,
-            link_round=request.link_round,
+            link_round=request.link_round and not request.cold_only,
             steers_links=request.steers_links,
             cold_only=request.cold_only,
             settings=settings,

@@ -16,7 +16,7 @@ from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.explorer import Explorer
-from compiler_opt.learn.learners.search import search_round
+from compiler_opt.learn.learners.search import search_round, with_sources
 from compiler_opt.learn.run import folder, inputs, phases, repair, selection
 from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
@@ -93,7 +93,7 @@ def tune(
             "objective": objective,
             "seed": seed,
             "gin": hyperparameters.current(),
-            **unusual_settings(projects, start.max_frame_growth, True, False),
+            **unusual_settings(projects, start.max_frame_growth, True, start.cold_only),
         }
         made_from = {
             "command": "tune",
@@ -106,7 +106,7 @@ def tune(
             inputs.record(out, made_from)
             builder = Builder(pool, modules, OBJECTIVES[objective], Budget(compiles, clock), icf)
             stored = out / "state" / "baseline.npz"
-            heuristic = advisor_for(pool.llvm, None, log_also=start.used)
+            heuristic = advisor_for(pool.llvm, None, log_also=start.used, cold_only=start.cold_only)
             if stored.exists():
                 checkpoint = Checkpoint.load(stored)
                 checkpoint.restore_builder(builder)
@@ -155,7 +155,7 @@ class Tuner:
     ) -> None:
         self._out, self._builder, self._baseline, self._result = out, builder, baseline, result
         self._explorer = Explorer(follows_leads=True)
-        self._latest = baseline  # objects that the first build may be able to reuse
+        self._first: Sequence[Build] | None = None  # under the policy that it starts from
         self._round = self._stale = 0
         self._checkpoint = out / "state" / "tuning.npz"
 
@@ -164,8 +164,8 @@ class Tuner:
         return self._checkpoint.exists()
 
     def take_over(self, builds: Sequence[Build], learned: Mapping[str, NDArray[Any]]) -> None:
-        """Goes on from training's last builds, and from what its learner's `state()` has tried."""
-        self._latest = builds
+        """Goes on from the best policy's builds, and from what training's learner has tried."""
+        self._first = builds
         if "tried" in learned:
             self._explorer.restore(learned)
 
@@ -204,17 +204,17 @@ class Tuner:
         return exhausted(budget) if budget.spent == spent else "running"
 
     def _begin(self, start: Policy) -> tuple[Policy, list[Build]]:
-        policy, builds = self._build(start)
+        if self._first is None:
+            policy, builds = self._build(start)
+        else:
+            policy, builds = with_sources(start, self._first), list(self._first)
         self._save(policy, builds, "running")
         return policy, builds
 
     def _build(self, start: Policy) -> tuple[Policy, list[Build]]:
-        # With every source listed, none can be mistaken for another of the same base name.
-        sources = {log.source: () for log in logs_of(self._baseline)}
-        known = {s: start.overrides.get(s, ()) for s in sources}
-        policy = dataclasses.replace(start, overrides={**start.overrides, **known})
+        policy = with_sources(start, self._baseline)
         with self._builder.budget.whatever_the_time():
-            builds = selection.rebuild_under(self._builder, policy, self._latest, self._baseline)
+            builds = selection.rebuild_under(self._builder, policy, self._baseline, self._baseline)
         if error := next((build.link_error for build in builds if build.link_error), None):
             raise CompilerOptError(f"under this policy, {error}", "tune another policy")
         return policy, builds

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.corpus.format import Project
-from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap
+from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap, function_ids
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.link import Link, Linked
@@ -63,6 +64,24 @@ class Build:
         for link, binary in self.binaries():
             sizes.add(binary, self.machine_code(link))
         return sizes
+
+    @functools.cached_property
+    def data_bytes(self) -> Mapping[bytes, int]:
+        """By name: what variables and imports cost. The estimate discards none, so it lists none."""
+        total: collections.Counter[bytes] = collections.Counter()
+        for _, binary in self.binaries() if self.project.links else ():
+            total.update(binary.data_bytes())
+        return total
+
+    def users(self, names: Collection[bytes]) -> Mapping[bytes, set[int]]:
+        """For each of these symbols: the ids of the shipped functions that refer to it."""
+        found: dict[bytes, set[int]] = collections.defaultdict(set)
+        for link in (link for link in self.linked if link.shipped and names):
+            for given in self.machine_code(link):
+                ids = function_ids(given.function_sizes, given.module).tolist()
+                for name, indexes in given.code.users(names).items():
+                    found[name] |= {ids[i] for i in indexes if ids[i] in self.sizes.costs}
+        return found
 
     def binaries(self) -> Iterator[tuple[Link, Sizes]]:
         """Those that count."""

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.toolchain.decisions import name_key
-from compiler_opt.toolchain.sizes import dynamic, tables, unwind
+from compiler_opt.toolchain.sizes import data, dynamic, tables, unwind
 from compiler_opt.toolchain.sizes.interface import FUNCTION_SIZE, Symbol
 from compiler_opt.toolchain.sizes.tables import Place
 
@@ -25,8 +26,8 @@ _JUMP_TABLES = re.compile(rb"\.l?rodata\.(?:(?:hot|unlikely|startup|exit|split|u
 class Elf:
     """The sizes in an object file or a linked binary."""
 
-    def __init__(self, data: bytes) -> None:
-        self._tables = tables.Tables(data)
+    def __init__(self, contents: bytes) -> None:
+        self._tables = tables.Tables(contents)
 
     def text_bytes(self) -> int:
         """Code, read-only data and unwind tables: the `text` column of llvm-size."""
@@ -110,6 +111,14 @@ class Elf:
         and the dynamic relocations that name it. A static binary has none.
         """
         return dynamic.dynamic_bytes(self._tables)
+
+    def data_bytes(self) -> dict[bytes, int]:
+        """By name: what each variable, and each import, costs in a binary."""
+        return data.data_bytes(self._tables)
+
+    def users(self, names: Collection[bytes]) -> dict[bytes, set[int]]:
+        """For each of these symbols: which of an object's `functions()` refer to it."""
+        return data.users(self._tables, self.functions(), names)
 
     @property
     def index_entry_bytes(self) -> int:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,13 @@ class Wasm:
         for index, size in self._tables.exports:
             exported[index] += size
         return {s.name: exported[s.value] for s in self._functions if s.value in exported}
+
+    def data_bytes(self) -> dict[bytes, int]:
+        """None are known, since a linked module does not name its data."""
+        return {}
+
+    def users(self, names: Collection[bytes]) -> dict[bytes, set[int]]:
+        return {}
 
     def trimmable_bytes(self) -> list[int]:
         return [symbol.size for symbol in self._functions]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from compiler_opt.attribution import flips
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.credit import credits
+from compiler_opt.attribution.credit import Credit, credits
 from compiler_opt.features.quantiles import split_columns
 from compiler_opt.features.spec import Feature
 from compiler_opt.learn.fitting.cloning import fit_decisions
@@ -98,18 +98,21 @@ class CounterfactualLearner:
 
     def _explore(
         self, round_: Round, graphs: Sequence[CallGraph], scores: Sequence[Floats]
-    ) -> dict[str, int]:
+    ) -> dict[str, float]:
         # A full LTO link keeps only one core busy.
         serial = any(log.phase == "full-link" for graph in graphs for log in graph.logs)
         times = self._settings.flip_builds * (_FULL_LTO_TRIALS if serial else 1)
         trials = self._explorer.try_flips(
             round_.builder, graphs, scores, round_.advisor, round_.random, times
         )
+        found = [c for t in trials for c in self._remember(round_, t.base, t.other, t.flips, True)]
+        gains = (
+            credit.bytes_saved if credit.part.inline else -credit.bytes_saved for credit in found
+        )
         return {
             "flips": sum(len(trial.flips) for trial in trials),
-            "credits": sum(
-                self._remember(round_, t.base, t.other, t.flips, chosen=True) for t in trials
-            ),
+            "credits": len(found),
+            "bytes/flips": sum(max(gain, 0) for gain in gains),
         }
 
     def _remember(
@@ -119,7 +122,7 @@ class CounterfactualLearner:
         other: CallGraph,
         made: Sequence[flips.Flip],
         chosen: bool = False,
-    ) -> int:
+    ) -> list[Credit]:
         """Stores each measured decision, with its features in the build that got it right.
 
         Flips that were `chosen` are samples, and do not overlap. Those that a new policy made are
@@ -148,7 +151,7 @@ class CounterfactualLearner:
             values = graph.values([feature.name for feature in self._features])[rows]
             self._values = self._append(self._values, values)
             self._bytes_saved = self._append(self._bytes_saved, bytes_saved)
-        return len(found)
+        return found
 
     def _append(self, old: NDArray[Any], new: Any) -> NDArray[Any]:
         return np.concatenate([old, np.asarray(new, old.dtype)])[-self._settings.memory :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Credit
 from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for, rows_of
+from compiler_opt.attribution.prospects import expected_gains
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Override
@@ -22,6 +24,7 @@ from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
 from compiler_opt.toolchain.decisions import name_key
 
 _LEAD_PRIORITY = 8.0  # above that of any call that was never measured
+_USUAL_GAIN = 8.0  # bytes; `expected_gains` above this raise a priority
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,11 @@ def build_flipped(
 
 
 class Explorer:
-    """With `follows_leads`, it first flips the calls that are decided against their measurement."""
+    """With `follows_leads` it seeks gains, as tuning does.
+
+    It then first flips the calls that are decided against their last measurement, and after them
+    those that `expected_gains` favours.
+    """
 
     def __init__(self, follows_leads: bool = False) -> None:
         self._settings, self._follows_leads = CounterfactualSettings(), follows_leads
@@ -101,13 +108,14 @@ class Explorer:
         settings = self._settings
 
         def flips_for(graph: CallGraph, score: Floats) -> Sequence[Flip]:
-            priority = (
-                np.log(graph.estimated_bytes)
-                - np.abs(score) / settings.temperature
-                - settings.novelty * self._times_tried(graph)
-            )
-            leads = self._leads(graph) if self._follows_leads else np.zeros(len(score))
-            priority = np.where(leads > 0, _LEAD_PRIORITY + np.log1p(leads), priority)
+            size, doubt = np.log(graph.estimated_bytes), -np.abs(score) / settings.temperature
+            novelty = -settings.novelty * self._times_tried(graph)
+            priority, leads = size + doubt + novelty, np.zeros(len(score))
+            if self._follows_leads:
+                # Tuning looks for gains, where training also learns from what loses.
+                promise = np.log(expected_gains(graph) / _USUAL_GAIN)
+                priority, leads = 2 * (promise + novelty) + (size + doubt) / 2, self._leads(graph)
+                priority = np.where(leads > 0, _LEAD_PRIORITY + np.log1p(leads), priority)
             order = candidates(graph, priority, random)
             flips = choose_flips(
                 graph, order, settings.most_parts, random, leads if leads.any() else None
@@ -127,9 +135,22 @@ class Explorer:
         graphs, scores = [*graphs] * times, [*scores] * times
         return build_flipped(builder, graphs, map(flips_for, graphs, scores), advisor)
 
-    def remember(self, base: CallGraph, found: Sequence[Credit]) -> None:
-        """Notes what was measured about the calls of `base`, as leads for tuning."""
+    def remember(self, base: CallGraph, found: Sequence[Credit], extend: bool = False) -> None:
+        """Notes what was measured about the calls of `base`, as leads for tuning.
+
+        With `extend`, a sample of a callee's calls that clearly gained makes leads of the others.
+        """
         edges = _edges(base)
+        samples = collections.defaultdict(list)
+        for credit in found:
+            if credit.flip.coverage < 1 and extend:
+                samples[credit.flip.callees, credit.part.inline].append(credit.bytes_saved)
+        for (callees, inline), sample in samples.items():
+            mean, error = np.mean(sample), np.std(sample) / np.sqrt(max(len(sample) - 1, 1))
+            if len(sample) > 1 and (mean if inline else -mean) > error:
+                callers = {caller for callee in callees for caller in base.rows.get(callee, ())}
+                for edge in edges[rows_of(base, callees, callers)].tolist():
+                    self._measured.setdefault(edge, float(mean))
         for credit in found:
             rows = rows_of(base, credit.flip.callees, credit.part.callers)
             self._measured |= dict.fromkeys(edges[rows].tolist(), credit.bytes_saved)

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.credit import Effect, effects
+from compiler_opt.attribution.credit import Effect, credits, effects
 from compiler_opt.attribution.flips import Flip, overrides_for
+from compiler_opt.attribution.prospects import last_calls
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.policy.policy import Override, Policy
 from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
@@ -40,16 +41,44 @@ def search_round(
     # Keep back enough to confirm the winners in the modules that have decisions.
     with builder.budget.reserving(sum(map(_confirmation_cost, builds))):
         for trial in explorer.try_flips(builder, graphs, scores, advisor, random, _FLIP_BUILDS):
+            found = credits(trial.base, trial.other, trial.flips)
+            explorer.remember(trial.base, found, extend=True)
             proposals[trial.base] += map(_best_of, effects(trial.base, trial.other, trial.flips))
+    batches = [_compatible(proposals[graph]) for graph in graphs]
+    return _confirmed(builder, policy, graphs, batches, _CONFIRMATIONS, explorer)
 
+
+def inline_last_calls(
+    builder: Builder, policy: Policy, builds: Sequence[Build]
+) -> tuple[Policy, list[Build]]:
+    """Like `search_round` in one build, with only the flips that need no trial."""
+    graphs = [CallGraph(build, builder.objective) for build in builds]
+    return _confirmed(builder, policy, graphs, list(map(last_calls, graphs)), 1)
+
+
+def with_sources(policy: Policy, builds: Sequence[Build]) -> Policy:
+    """`policy` with every source listed, so that none is taken for another of the same base name."""
+    unlisted = {log.source: () for log in logs_of(builds) if log.source not in policy.overrides}
+    return _with(policy, unlisted)
+
+
+def _confirmed(
+    builder: Builder,
+    policy: Policy,
+    graphs: Sequence[CallGraph],
+    flips: Sequence[list[Flip]],
+    attempts: int,
+    explorer: Explorer | None = None,
+) -> tuple[Policy, list[Build]]:
+    """Builds each project with its flips, and keeps them if it shrinks."""
     shared = _shared_sources(graphs)
     batches = {
-        index: _disjoint(proposals[graph])
+        index: flips[index]
         for index, graph in enumerate(graphs)
         if not any(log.source in shared for log in graph.logs if len(log))
     }
-    builds = list(builds)
-    for _ in range(_CONFIRMATIONS):
+    builds = [graph.build for graph in graphs]
+    for _ in range(attempts):
         merged = {i: _merged(policy.overrides, graphs[i], flips) for i, flips in batches.items()}
         changed = {source: entries for part in merged.values() for source, entries in part.items()}
         candidate = advisor_for(builder.llvm, _with(policy, changed), log_also=policy.features)
@@ -68,6 +97,9 @@ def search_round(
                 rejected[index] = batches[index][: len(batches[index]) // 2]
             elif builder.objective.size(after[index]) < builder.objective.size(builds[index]):
                 builds[index] = after[index]
+                if explorer:  # a flip that lost in this company is a lead back
+                    other = CallGraph(after[index], builder.objective)
+                    explorer.remember(graphs[index], credits(graphs[index], other, batches[index]))
                 # A failed module keeps its old object, so its source keeps its old entries.
                 pairs = zip(after[index].project.modules, graphs[index].logs, strict=False)
                 failed = {log.source for module, log in pairs if builder.is_banned(module)}
@@ -96,21 +128,29 @@ def _best_of(effect: Effect) -> tuple[float, Flip]:
     return partial, dataclasses.replace(effect.flip, parts=good)
 
 
-def _disjoint(proposals: Iterable[tuple[float, Flip]]) -> list[Flip]:
-    """The gainful flips, best first, less those that would disturb a better one."""
-    taken: set[int] = set()
+def _compatible(proposals: Iterable[tuple[float, Flip]]) -> list[Flip]:
+    """The gainful flips, best first, less those whose gain a better one would undo.
+
+    Flips of different callees in one caller add up well enough. But a flip that changes another's
+    callee changes what that one was measured with.
+    """
+    callees: set[int] = set()
+    changed: set[int] = set()
     flips = []
     for gain, flip in sorted(proposals, key=lambda proposal: -proposal[0]):
-        functions = set(flip.callees).union(*(part.region for part in flip.parts))
-        if gain >= 1 and taken.isdisjoint(functions):
-            taken |= functions
+        region = set().union(*(part.region for part in flip.parts))
+        apart = callees.isdisjoint({*flip.callees, *region}) and changed.isdisjoint(flip.callees)
+        if gain >= 1 and apart:
+            callees.update(flip.callees)
+            changed |= region
             flips.append(flip)
     return flips
 
 
 def _split(base: CallGraph, other: CallGraph, flips: Sequence[Flip]) -> list[Flip]:
     """Of a rejected batch, the flips that still gained in it; if all did, the better half."""
-    gaining = [effect.flip for effect in effects(base, other, flips) if effect.total < 0]
+    found = effects(base, other, flips, apportion=True)
+    gaining = [effect.flip for effect in found if effect.total < 0]
     return gaining if len(gaining) < len(flips) else gaining[: len(gaining) // 2]
 
 

@@ -12,7 +12,8 @@ from compiler_opt.learn.pretraining.measurements import Rows
 from compiler_opt.learn.pretraining.refit import FEATURES, refit
 from compiler_opt.learn.pretraining.workspace import Workspace, summary
 from compiler_opt.learn.run.checkpoint import Checkpoint
-from compiler_opt.policy.storage import SHIPPED, save_policy
+from compiler_opt.policy.storage import save_policy
+from compiler_opt.policy.versions import next_name
 from compiler_opt.rollout.savings import Evaluation
 
 _GROWTH_PENALTY = 5  # milder than a run's, since some unseen project always grows a little
@@ -42,7 +43,7 @@ def ship(workspace: Workspace, out: Path, kind: str) -> None:
         "compiles": sum(checkpoint.facts["compiles"] for checkpoint in stored),
         "clang": workspace.llvm.version,
     }
-    save_policy(dataclasses.replace(policy, provenance=provenance), out / SHIPPED[kind].name)
+    save_policy(dataclasses.replace(policy, provenance=provenance), out / next_name(kind))
 
 
 def holdout_score(evaluation: Evaluation) -> float:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-FEWEST_TUNING_BUILDS = 3  # the policy's own, one with flips, and one to confirm
-# Training gains fastest for about this many builds; after that, tuning gains more for a compile.
+LEAST_SEARCH_BUILDS = 2  # one with flips, and one to confirm
+FEWEST_TUNING_BUILDS = 3  # that a division leaves to tuning, if it leaves any
+# From scratch, training gains fastest for about this many builds. It may hand over sooner.
 _TRAINING_BUILDS = 12
 _TRAINING_SHARE = 0.4  # of a large budget, which would otherwise go almost all to tuning
 _DEFAULT_BUILDS = 30  # the saving has nearly levelled off by then

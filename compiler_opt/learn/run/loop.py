@@ -20,6 +20,7 @@ from compiler_opt.rollout.linking import build_cost
 
 _LEAST_EXPLORATION = 0.3  # of a build; with less left, another iteration is not worth its links
 _BUILDS_PER_PATIENCE = 6  # an iteration takes two, so a third of training may go by without gain
+_FEWEST_BUILDS_TO_COMPARE = 16  # in a smaller budget, an iteration that fails costs too much
 _MOST_SETTLING = 0.2  # of the budget, for trying a phase of ThinLTO without the policy
 
 
@@ -78,7 +79,9 @@ def _iterate(run: RunState) -> Stop:
             run.policy, run.builds, tally.follows_heuristic = earlier
             tally.unjudged, tally.stale = tally.unjudged - 1, tally.stale + 1
     if tally.unjudged >= plan.judge_every:
+        before = run.evaluation().total.saved
         figures |= run.judge()
+        figures["bytes/policy"] = run.evaluation().total.saved - before
     row = {"compiles": builder.budget.spent, "time": time.time(), "iteration": tally.iteration}
     tally.history.append(row | figures)
     return "running"
@@ -94,7 +97,23 @@ def _reason_to_stop(run: RunState) -> Stop | None:
         needed += _LEAST_EXPLORATION * batch + (batch if run.plan.batch_size else 0)
     if needed > budget.left:
         return exhausted(budget)
-    return "plateau" if tally.stale >= _patience(run) else None
+    return "plateau" if tally.stale >= _patience(run) or _tuning_gains_more(run) else None
+
+
+def _tuning_gains_more(run: RunState) -> bool:
+    """Whether to hand a policy that began as the shipped one over to tuning.
+
+    An iteration's flips show what keeping the good ones by name would have saved. Training goes on
+    only while the policy that it fits to them saves more than that.
+    """
+    tally, budget, build = run.tally, run.builder.budget, build_cost(run.plan.training)
+    began_well = run.recipe.start_is_optional and tally.saved_by_start > tally.saved_by_round
+    can_tune = budget.reach - budget.spent >= (FEWEST_TUNING_BUILDS + 1) * build
+    if not (run.recipe.tunes and began_well and can_tune):
+        return False
+    if not tally.history:
+        return budget.reach < _FEWEST_BUILDS_TO_COMPARE * build
+    return tally.history[-1].get("bytes/policy", 0) < tally.history[-1].get("bytes/flips", 0)
 
 
 def _after_training(run: RunState) -> int:
@@ -132,9 +151,8 @@ def _settle_phases(run: RunState) -> None:
         if run.builder.budget.left < build_cost(judged) or run.best.mode(phase) != "network":
             continue
         candidate = phases.without_phase(run.best, phase)
-        holds_best = run.plan.judges_its_batch and not run.tally.stale
-        if phase == "thin-link" and holds_best and not run.tally.follows_heuristic:
-            builds = run.relinked(run.builds, candidate)
+        if phase == "thin-link" and run.tally.best_evaluation:
+            builds = run.relinked(run.delivered_builds(), candidate)
         else:
             builds = run.judged_under(candidate)
         if run.consider(candidate, builds)["saving/linked"] > 0:

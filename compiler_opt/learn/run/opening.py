@@ -7,6 +7,7 @@ import math
 
 from compiler_opt import progress
 from compiler_opt.attribution.census import with_census
+from compiler_opt.learn.learners.search import inline_last_calls, with_sources
 from compiler_opt.learn.run import phases, repair, start
 from compiler_opt.learn.run.checkpoint import digest_policy
 from compiler_opt.learn.run.earlier import EarlierRun
@@ -81,6 +82,8 @@ def _start_afresh(run: RunState, census: Census) -> None:
         tally.saved_by_start = run.evaluation().total.saved
         if saving > 0 or not recipe.start_is_optional:
             tally.follows_heuristic = False
+            if recipe.tunes and recipe.start_is_optional:
+                _inline_last_calls(run)
             return
     run.builds = traced
     if recipe.learns:
@@ -88,6 +91,17 @@ def _start_afresh(run: RunState, census: Census) -> None:
         run.policy = run.learner.imitate(run.policy, run.builds, run.plan.seed)
         if origin is None and tally.best_merit is None:
             run.best = run.policy
+
+
+def _inline_last_calls(run: RunState) -> None:
+    """Inlines, by name, each call for whose sake alone the link kept a function."""
+    policy, builds = inline_last_calls(
+        run.builder, with_sources(run.policy, run.builds), run.builds
+    )
+    if any(policy.overrides.values()):
+        run.policy, run.builds = policy, builds
+        run.judge()
+        run.tally.saved_by_start = run.evaluation().total.saved
 
 
 def _go_on_from(run: RunState, earlier: EarlierRun) -> None:

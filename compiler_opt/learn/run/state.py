@@ -40,6 +40,7 @@ class Recipe:
     plan: Plan
     algorithm: str
     learns: bool  # false for `adapt`, which ends where training would begin
+    tunes: bool  # whether decisions may be stored by name
     feature_set: FeatureSet
     features: tuple[Feature, ...]
     share: Callable[[int], int]  # of a budget, the compiles that training may use
@@ -85,6 +86,7 @@ class RunState:
         self.builds: list[Build]  # the latest batch
         self.policy: Policy
         self.best: Policy
+        self.best_builds: Sequence[Build] | None = None  # not in the checkpoint
         self.stored_learner: Mapping[str, NDArray[Any]] = {}  # what `learner` starts from
         self._learner: Learner | None = None
         self._checkpoint = folder / "state" / "checkpoint.npz"
@@ -107,7 +109,8 @@ class RunState:
 
     def heuristic(self) -> Advisor:
         """LLVM's own decisions, logged with every feature of the run."""
-        return advisor_for(self.builder.llvm, None, log_also=self.recipe.features)
+        features, cold_only = self.recipe.features, self.recipe.cold_only
+        return advisor_for(self.builder.llvm, None, log_also=features, cold_only=cold_only)
 
     def rebuild(self) -> bool:
         """Builds the batch under the present policy. If it does not link, nothing changes."""
@@ -126,6 +129,13 @@ class RunState:
     def judged_under(self, policy: Policy) -> list[Build]:
         return selection.rebuild_under(self.builder, policy, self.baseline, self.baseline)
 
+    def delivered_builds(self) -> Sequence[Build]:
+        """The judged projects under `delivered()`. A resumed run has to build them again."""
+        if self.tally.best_evaluation is None:
+            return self.baseline
+        with self.builder.budget.uncounted():
+            return self.best_builds or self.judged_under(self.best)
+
     def judge(self) -> dict[str, float]:
         """Measures the present policy, and keeps it if it is the best so far."""
         own = self.plan.judges_its_batch
@@ -139,7 +149,7 @@ class RunState:
         is_best = tally.best_merit is None or score > tally.best_merit
         tally.unjudged, tally.stale = 0, 0 if is_best else tally.stale + 1
         if is_best:
-            self.best, tally.best_merit = policy, score
+            self.best, self.best_builds, tally.best_merit = policy, builds, score
             if score > 0:
                 tally.best_evaluation = dataclasses.asdict(evaluation)
                 save_snapshot(self.folder / "best.npz", builds, policy)

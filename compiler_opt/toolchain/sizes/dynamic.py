@@ -1,4 +1,4 @@
-"""The bytes that each exported function of a binary has in the dynamic linker's tables."""
+"""The bytes that each function that a binary exports or imports has in the dynamic linker's tables."""
 
 from __future__ import annotations
 
@@ -32,6 +32,16 @@ def dynamic_bytes(tables: Tables) -> dict[bytes, int]:
     for name, bound in zip(symbols.names(wanted), _binding(tables)[wanted].tolist(), strict=True):
         sizes[name] += each + len(name) + 1 + bound
     return dict(sizes)
+
+
+def import_bytes(tables: Tables) -> dict[bytes, int]:
+    """By name, for each symbol that another binary defines: its bytes in the tables."""
+    symbols = tables.dynamic_symbols
+    wanted = symbols.sections == 0
+    if not wanted.any():
+        return {}
+    bound = zip(symbols.names(wanted), _binding(tables)[wanted].tolist(), strict=True)
+    return {name: symbols.rows.itemsize + len(name) + 1 + size for name, size in bound if name}
 
 
 def _binding(tables: Tables) -> NDArray[np.int64]:

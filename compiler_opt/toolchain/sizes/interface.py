@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -50,6 +51,12 @@ class Sizes(Protocol):
 
     def dynamic_bytes(self) -> dict[bytes, int]:
         """By name: what each function that a binary exports costs beyond its body."""
+
+    def data_bytes(self) -> dict[bytes, int]:
+        """By name: what each variable, and each import, costs in a binary."""
+
+    def users(self, names: Collection[bytes]) -> dict[bytes, set[int]]:
+        """For each of these symbols: which of an object's `functions()` refer to it."""
 
     @property
     def index_entry_bytes(self) -> int:

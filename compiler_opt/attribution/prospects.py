@@ -1,0 +1,77 @@
+"""What the linked binary says about which flips are worth trying.
+
+A policy decides while it compiles, and cannot see how the link turns out. Afterwards it is plain
+which functions were shipped for the sake of one call, and which were inlined and shipped anyway.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.attribution.flips import Flip, flip_of, parts_of
+
+# About the bytes that trying a flip gains, averaged over those that do and do not succeed. Only
+# their order of magnitude matters, as they only decide what is tried first.
+_CALLS_LEFT = (1, 2, 3, 6)  # to a shipped function that inlining could remove ...
+_GAIN_BY_CALLS_LEFT = (60.0, 30.0, 12.0, 6.0, 5.0)  # ... up to each number, and above the last
+_GAIN_INLINED_BUT_SHIPPED = 30.0
+_GAIN_PINNED_WITH_ONE_CALL = 10.0  # the link may discard it all the same
+_GAIN_INLINED_OFTEN = 4.0  # not shipped, and in several callers
+_GAIN_UNLIKELY = 1.0
+
+
+def expected_gains(graph: CallGraph) -> NDArray[np.float32]:
+    """For each row, the bytes that trying a flip of its callee is likely to gain."""
+    gains = {callees: _expected_gain(graph, callees) for callees in _classes(graph)}
+    by_callee = {callee: gain for callees, gain in gains.items() for callee in callees}
+    return np.array([by_callee.get(c, _GAIN_UNLIKELY) for c in graph.callees.tolist()], np.float32)
+
+
+def last_calls(graph: CallGraph) -> list[Flip]:
+    """Flips that inline the one call for which a function is shipped. They almost always gain."""
+    flips = []
+    for callees in _classes(graph):
+        if _is_removable(graph, callees) and _calls_left(graph, callees) <= 1:
+            every = parts_of(graph, callees)
+            if kept := [part for part in every if part.inline and part.region.isdisjoint(callees)]:
+                flips.append(flip_of(callees, kept, every))
+    return flips
+
+
+def _classes(graph: CallGraph) -> list[tuple[int, ...]]:
+    return list(dict.fromkeys(graph.fold_class[callee] for callee in graph.rows))
+
+
+def _expected_gain(graph: CallGraph, callees: Sequence[int]) -> float:
+    inlined = any(callee in graph.inlined_into for callee in callees)
+    if not any(callee in graph.costs for callee in callees):
+        holders = graph.costs.keys() & frozenset().union(*map(graph.reach, callees))
+        return _GAIN_INLINED_OFTEN if inlined and len(holders) > 1 else _GAIN_UNLIKELY
+    calls = _calls_left(graph, callees)
+    if _is_removable(graph, callees):
+        gain = _GAIN_BY_CALLS_LEFT[bisect.bisect_left(_CALLS_LEFT, calls)]
+    else:
+        gain = _GAIN_PINNED_WITH_ONE_CALL if calls <= 1 else _GAIN_UNLIKELY
+    return max(gain, _GAIN_INLINED_BUT_SHIPPED) if inlined and calls else gain
+
+
+def _is_removable(graph: CallGraph, callees: Sequence[int]) -> bool:
+    """Whether they are shipped, and would not be if every call to them were inlined."""
+    shipped = any(callee in graph.costs for callee in callees)
+    return shipped and all(c not in graph.pinned or c in graph.internalised for c in callees)
+
+
+def _calls_left(graph: CallGraph, callees: Sequence[int]) -> int:
+    """The calls to them in shipped functions. Callers that fold together count once."""
+    calls = {}
+    for callee in callees:
+        for caller, rows in graph.rows.get(callee, {}).items():
+            if caller in graph.costs and not graph.inlines(rows):
+                last_log = graph.starts[np.searchsorted(graph.starts, rows[-1], side="right") - 1]
+                calls[graph.fold_class[caller][0]] = len(rows) - bisect.bisect_left(rows, last_log)
+    return sum(calls.values())
