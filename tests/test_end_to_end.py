@@ -13,15 +13,10 @@ from compiler_opt.rollout.evaluate import evaluate
 PROJECT = """
 cmake_minimum_required(VERSION 3.19)
 project(shop CXX)
-# In link order, which a corpus takes from the database.
 add_executable(shop main.cpp)
 add_library(stock STATIC stock.cpp supply.cpp)
 target_link_libraries(shop stock)
 """
-# The rest of a program, its dynamic tables and the unwinder's index, is the linker's own.
-MEASURED = (".text", ".rodata", ".eh_frame", ".gcc_except_table")
-# The start-up code is no part of a corpus, and shifts the alignment of what follows.
-PADDING = 16
 
 
 def output(*command):
@@ -30,7 +25,7 @@ def output(*command):
 
 @pytest.fixture
 def build(tmp_path):
-    """Configures and builds; gives what the program prints, and its bytes of code."""
+    """Configures and builds; gives what the program prints, and its shipped bytes."""
     shutil.copytree(SOURCES / "shop", tmp_path / "shop")
     (tmp_path / "shop/CMakeLists.txt").write_text(PROJECT)
 
@@ -43,8 +38,8 @@ def build(tmp_path):
         )
         output("cmake", "--build", tmp_path / "build")
         program = tmp_path / "build/shop"
-        rows = [line.split() for line in output("llvm-size-22", "-A", program).splitlines()]
-        return output(program), sum(int(row[1]) for row in rows if row and row[0] in MEASURED)
+        text, data, *_ = output("llvm-size-22", program).splitlines()[1].split()
+        return output(program), int(text) + int(data)
 
     return run
 
@@ -55,13 +50,13 @@ def test_the_rebuilt_program_saves_what_run_reported(build, cli, tmp_path):
     result = cli("run", database, "--compiles", 45, "--out", out, "--json").json
     total = result["training"]["evaluation"]["total"]
     reported = total["heuristic_linked"] - total["policy_linked"]
-    assert reported > 3 * PADDING
+    assert reported > 50
 
     with (tmp_path / "shop/CMakeLists.txt").open("a") as file:
         file.write(f'include("{out}/policy.cmake")\n')
     printed_again, after = build()
     assert printed_again == printed != ""
-    assert before - after == pytest.approx(reported, abs=PADDING)
+    assert before - after == reported
 
 
 @pytest.mark.parametrize("lto", ["thin", "full"])
@@ -72,9 +67,9 @@ def test_an_lto_build_changes_by_what_was_measured(build, random_policy, tmp_pat
     (evaluation,) = evaluate(tmp_path / "corpus", policy).evaluations.values()
     total = evaluation.total
     measured = total.heuristic_linked - total.policy_linked
-    assert abs(measured) > 3 * PADDING
+    assert abs(measured) > 50
 
     module = plugin(policy, tmp_path / "policy.so").cmake_module
     printed_again, after = build(f"-DCMAKE_PROJECT_INCLUDE={module}")
     assert printed_again == printed
-    assert before - after == pytest.approx(measured, abs=PADDING)
+    assert before - after == measured

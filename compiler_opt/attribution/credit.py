@@ -97,7 +97,9 @@ def effects(
         clean = all(
             len(claims.get(f, ())) <= 1 for region in (*parts, flip.callees) for f in region
         )
-        found.append(Effect(flip, growth, grown(flip.callees), clean))
+        found.append(
+            Effect(flip, growth, grown(flip.callees) + _borrowed(base, other, flip), clean)
+        )
     return found
 
 
@@ -149,6 +151,18 @@ def _removable_bytes(
     if before and after and (flip.inlines_all or not base.pinned.isdisjoint(flip.callees)):
         return 0
     return before or after
+
+
+def _borrowed(base: CallGraph, other: CallGraph, flip: Flip) -> float:
+    """What the callees that a flip revived save by folding with those that other flips revived."""
+    total = 0.0
+    for callee in flip.callees:
+        if callee in other.costs and base.costs.keys().isdisjoint(
+            fold := other.fold_class.get(callee, (callee,))
+        ):
+            own = len(set(fold).intersection(flip.callees))
+            total += other.costs[callee] * (len(fold) / own - 1)
+    return total
 
 
 def _data_changes(base: CallGraph, other: CallGraph) -> list[tuple[set[int], int]]:

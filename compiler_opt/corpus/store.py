@@ -57,7 +57,9 @@ class Store:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
                 record = json.loads(earlier.read_bytes())
                 source = folder / record["file"]
-                if record["state"] == _state(record["read"]) and record["hash"] == digest(source):
+                if record["state"] == _state(record["read"]) and record["hash"] == files.sha256(
+                    source
+                ):
                     emitted = Emitted(
                         tuple(record["arguments"]), record["lto"], tuple(record["dropped"])
                     )
@@ -72,7 +74,7 @@ class Store:
         with contextlib.suppress(OSError):
             if not any(started <= os.stat(path).st_mtime_ns <= time.time_ns() for path in read):
                 state = _state(read)  # else a file was edited meanwhile
-        record = {"file": bitcode.name, "hash": digest(bitcode), "read": read, "state": state}
+        record = {"file": bitcode.name, "hash": files.sha256(bitcode), "read": read, "state": state}
         stamp.write_text(json.dumps({**record, **vars(emitted)}))
         return emitted, True
 
@@ -145,13 +147,3 @@ def link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _state(paths: Sequence[str]) -> str:
-    marks = [(status.st_mtime_ns, status.st_size) for status in map(os.stat, paths)]
-    return hashlib.sha256(repr(marks).encode()).hexdigest()

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compiler_opt import progress
+from compiler_opt import files, progress
 from compiler_opt.corpus import lto
 from compiler_opt.corpus.builds.plan import common_folder
 from compiler_opt.corpus.builds.units import Unit
@@ -22,7 +22,7 @@ from compiler_opt.corpus.description import (
     write_description,
 )
 from compiler_opt.corpus.emit import Emitted
-from compiler_opt.corpus.store import STAMPS, Store, digest, link_or_copy
+from compiler_opt.corpus.store import STAMPS, Store, link_or_copy
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.bitcode import identify
 from compiler_opt.toolchain.link import Link
@@ -168,7 +168,7 @@ class Writer:
     def _carry(self, path: str) -> str:
         """Copies a profile into the corpus, and gives its path from there."""
         if path not in self._carried:
-            self._carried[path] = f"{_PROFILES}/{digest(Path(path))[:32]}"
+            self._carried[path] = f"{_PROFILES}/{files.sha256(Path(path))[:32]}"
             (self.folder / _PROFILES).mkdir(exist_ok=True)
             shutil.copyfile(path, self.folder / self._carried[path])
         return self._carried[path]

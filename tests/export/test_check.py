@@ -196,7 +196,7 @@ def test_a_clang_without_headers_is_checked_through_the_channel(random_policy, m
     monkeypatch.setattr(type(llvm), "has_headers", False)
     found = findings(random_policy())
     assert statuses(found) == ["passed"] * 4 + ["skipped"]
-    assert "AOT, the channel agree" in found["agreement"].detail
+    assert "AOT, EmitC, the channel agree" in found["agreement"].detail
     assert "llvm-22-dev" in found["release mode"].detail
 
 

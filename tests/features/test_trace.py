@@ -74,7 +74,7 @@ def test_a_policys_trace_has_its_decisions_and_reward(cli, corpus, random_policy
 def test_a_corpus_without_decisions_says_why_and_keeps_the_old_trace(cli, llvm, tmp_path):
     corpus = make_corpus(tmp_path / "c", llvm, {"p": {"a.c": "int one(void) { return 1; }"}})
     (tmp_path / "t").write_text("earlier")
-    outcome = cli("trace", corpus, "--out", tmp_path / "t")
+    outcome = cli("trace", corpus, "--out", tmp_path / "t", "--force")
     assert outcome.status == 1
     assert "none of the 1 module(s) has an inlining decision" in outcome.err
     assert "-Oz" in outcome.err

@@ -7,7 +7,7 @@ import pytest
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.histogram import Histogram
 from compiler_opt.features.quantiles import vocabulary_of
-from compiler_opt.features.spec import OPTIONAL_FEATURES, Feature, feature_set
+from compiler_opt.features.spec import OPTIONAL_FEATURES, SUPERSEDED, Feature, feature_set
 from compiler_opt.features.trace import Episode, write_trace
 from compiler_opt.features.vocab import vocab
 from compiler_opt.features.vocabulary import DEFAULT_FOLDER, load_vocabulary, save_vocabulary
@@ -126,6 +126,6 @@ def test_format_1_still_opens_and_a_later_one_is_refused(tmp_path):
 
 
 def test_the_default_vocabulary_has_every_feature_and_no_label():
-    features = feature_set("extended") + OPTIONAL_FEATURES
+    features = (*feature_set("extended"), *OPTIONAL_FEATURES, *SUPERSEDED.values())
     assert {path.stem for path in DEFAULT_FOLDER.glob("*.buckets")} == {f.name for f in features}
     assert {len(q) for q in load_vocabulary(DEFAULT_FOLDER, features).values()} == {1000}

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import msgspec
 
+from compiler_opt import files
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.description import CAPTURED
 from compiler_opt.corpus.emit import Emitted, UnitError, own_object
 from compiler_opt.corpus.links.inputs import Draft, Finder
 from compiler_opt.corpus.links.scripts import mirrored
-from compiler_opt.corpus.store import digest
 from compiler_opt.corpus.writer import Writer
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.link.recipe import (
@@ -62,7 +62,7 @@ class Capture:
         twin = {}  # a source that several targets compile to the same code is one module
         for path in dict.fromkeys(p for output in outputs for p in self._objects(output)):
             unit = self.units[path]
-            code = (digest(self.writer.store.bitcode(unit)), self.emitted[unit])
+            code = (files.sha256(self.writer.store.bitcode(unit)), self.emitted[unit])
             twin[path] = first_alike.setdefault(code, path)
         groups = _connected(
             {o: [*map(twin.__getitem__, self._objects(o)), *self._needs(o)] for o in outputs}
@@ -149,7 +149,7 @@ class Capture:
         return Captured(self._stored[part.name])
 
     def _copy(self, path: Path) -> str:
-        name = digest(path)
+        name = files.sha256(path)
         shutil.copyfile(path, self._store / name)
         return name
 
