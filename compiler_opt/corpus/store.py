@@ -147,3 +147,8 @@ def link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
+
+
+def _state(paths: Sequence[str]) -> str:
+    marks = [(status.st_mtime_ns, status.st_size) for status in map(os.stat, paths)]
+    return hashlib.sha256(repr(marks).encode()).hexdigest()
