@@ -67,7 +67,7 @@ class Build:
 
     @functools.cached_property
     def data_bytes(self) -> Mapping[bytes, int]:
-        """By name: what variables and imports cost. The estimate discards none, so it lists none."""
+        """By name: what variables and imports cost. Empty for the estimate, which keeps all."""
         total: collections.Counter[bytes] = collections.Counter()
         for _, binary in self.binaries() if self.project.links else ():
             total.update(binary.data_bytes())

@@ -57,7 +57,7 @@ def inline_last_calls(
 
 
 def with_sources(policy: Policy, builds: Sequence[Build]) -> Policy:
-    """`policy` with every source listed, so that none is taken for another of the same base name."""
+    """`policy` with every source listed, so none is taken for another of its base name."""
     unlisted = {log.source: () for log in logs_of(builds) if log.source not in policy.overrides}
     return _with(policy, unlisted)
 

@@ -1,4 +1,4 @@
-"""The bytes that each function that a binary exports or imports has in the dynamic linker's tables."""
+"""The bytes that each export and import of a binary has in the dynamic linker's tables."""
 
 from __future__ import annotations
 
