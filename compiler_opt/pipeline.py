@@ -32,7 +32,7 @@ from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.learn.run.schedule import FEWEST_COMPILES
 from compiler_opt.learn.run.state import RunState
 from compiler_opt.learn.settings import NetworkSettings
-from compiler_opt.learn.train import Request, paths, require_plugin, training
+from compiler_opt.learn.train import Request, is_cold_only, paths, require_plugin, training
 from compiler_opt.learn.tune import Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
 from compiler_opt.policy.storage import SHIPPED, load_policy, stored_at
@@ -105,6 +105,8 @@ def run(
     implies that, the policy decides only in callers that a profile shows to be cold. The other
     arguments are those of `train`. A compiler that loads no plugin gets a launcher.
     """
+    cold_only = is_cold_only(start, cold_only)
+    exports = release and not cold_only
     request = Request(
         algorithm,
         features,
@@ -119,9 +121,10 @@ def run(
         max_frame_growth,
         link_round,
         cold_only=cold_only,
+        release=exports,
         command="run",
     )
-    out, clock, exports = Path(out), Clock(minutes), release and not cold_only
+    out, clock = Path(out), Clock(minutes)
     clock.kept = _CLOSING_SECONDS + exports * _EXPORT_SECONDS
     with (
         hyperparameters.configured(gin_files, gin_bindings),
@@ -131,7 +134,7 @@ def run(
         stages = _run_stages if find_llvm(workers.clang).has_headers else _run_for_launcher
         result = stages(corpus, out, request, pretrained, exports, workers, clock)
         earlier.forget(out)
-    if minutes and clock.left + clock.kept < 0:
+    if minutes and clock.seconds - clock.earlier > 60 * minutes:
         progress.say(
             f"This took {clock.seconds / 60:.1f} minutes, more than --minutes allows. A run needs "
             "the time to read the build and to compile it twice, and to export unless --no-release."
@@ -290,7 +293,9 @@ def _run_for_launcher(
 ) -> RunResult:
     if request.cold_only:
         require_plugin(find_llvm(workers.clang), "--cold-only")
-    request, trainer = without_plugin.adapted(request, find_llvm(workers.clang), corpus, workers)
+    request, trainer = without_plugin.nearest_training(
+        request, find_llvm(workers.clang), corpus, workers
+    )
     training_workers = dataclasses.replace(workers, clang=trainer.clang)
     if tries_shipped := _may_use_shipped(request, pretrained):
         request = dataclasses.replace(request, start=SHIPPED["llvm"])

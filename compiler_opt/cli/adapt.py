@@ -13,7 +13,7 @@ EXAMPLE = "compiler-opt adapt build --out inlining"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="INPUT", help="a build folder, a compile_commands.json, or a corpus"
+        "source", metavar="INPUT", help="a build folder, recording, compile_commands.json or corpus"
     )
     parser.add_argument(
         "--out",

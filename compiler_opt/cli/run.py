@@ -45,7 +45,7 @@ def pipeline_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="INPUT", help="a build folder, a compile_commands.json, or a corpus"
+        "source", metavar="INPUT", help="a build folder, recording, compile_commands.json or corpus"
     )
     add_pipeline_arguments(parser, "out/run", None)
     options.add_cold_only(parser)

@@ -65,6 +65,7 @@ class Request:
     link_round: bool = True
     steers_links: bool = True  # false for a launcher, which decides only in compiles
     cold_only: bool = False
+    release: bool = True  # whether `run` keeps a part of the budget for release mode
     command: typing.Literal["train", "run", "adapt"] = "train"
 
     def __post_init__(self) -> None:
@@ -147,8 +148,7 @@ def training(
     start = request.start
     if start is not None and not isinstance(start, Policy):
         start = load_policy(start)
-    if start is not None and start.cold_only:
-        request = dataclasses.replace(request, cold_only=True)
+    request = dataclasses.replace(request, cold_only=is_cold_only(start, request.cold_only))
     extended = start is not None and any(f.source is not Source.LLVM for f in start.used)
     feature_set = request.features or ("extended" if extended else "llvm")
 
@@ -201,7 +201,7 @@ def training(
             "from": inputs.SHIPPED_START if start_is_optional else origin,
             "vocab": hashlib.sha256(quantiles).hexdigest()[:16],
         }
-        inputs.record(out, made_from)
+        inputs.record(out, made_from if request.release else made_from | {"release": False})
         if (earlier := earlier_run(out)) and earlier.policy:
             features = tuple({f.name: f for f in (*earlier.policy.features, *features)}.values())
         if pool.llvm.has_headers:
@@ -232,8 +232,15 @@ def training(
         yield RunState(out, recipe, Builder(pool, modules, objective, budget, request.icf))
 
 
+def is_cold_only(start: StrPath | Policy | None, asked: bool) -> bool:
+    """A run is cold-only if that is `asked`, or if the policy that it starts from is."""
+    if asked or start is None:
+        return asked
+    return (start if isinstance(start, Policy) else load_policy(start)).cold_only
+
+
 def _own_budget(recorded: Mapping[str, Any], corpus: Mapping[str, str], build: int) -> int:
-    """That of the run that was `recorded` in the folder, unless the build has outgrown it."""
+    """The budget `recorded` in the folder; or the default, if it is new or the build outgrew it."""
     compiles, before = default_compiles(build), recorded.get("compiles")
     if isinstance(before, int) and recorded.get("command") == "run":
         compiles = before if recorded.get("corpus") == corpus else max(before, compiles)

@@ -24,7 +24,9 @@ from compiler_opt.toolchain.llvm import Llvm, install_command
 from compiler_opt.toolchain.workers import Workers
 
 
-def adapted(request: Request, own: Llvm, corpus: Path, workers: Workers) -> tuple[Request, Llvm]:
+def nearest_training(
+    request: Request, own: Llvm, corpus: Path, workers: Workers
+) -> tuple[Request, Llvm]:
     """The training that comes nearest to `request` for the compiler `own`, and its clang."""
     cannot = f"{own.zig or own.clang} loads no plugin"
     if any(module.lto for project in load_projects([corpus], own) for module in project.modules):

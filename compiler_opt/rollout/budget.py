@@ -23,7 +23,7 @@ class Clock:
     def __init__(self, minutes: float | None = None) -> None:
         self.minutes = minutes
         self.earlier = 0.0
-        self.kept = 0.0  # of the limit, for the work that follows the last compile
+        self.kept = 0.0  # seconds of the limit that are kept for the work after the last compile
         self._start = time.monotonic()
 
     @property
@@ -91,7 +91,7 @@ class Budget:
 
     @contextlib.contextmanager
     def whatever_the_time(self) -> Iterator[None]:
-        """For compiles that were reserved, and without which earlier ones would be wasted."""
+        """Lifts the limit on time, for compiles without which earlier ones would be wasted."""
         in_time, self._in_time = self._in_time, sys.maxsize
         try:
             yield

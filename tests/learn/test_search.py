@@ -6,7 +6,7 @@ from compiler_opt.attribution import flips
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.learn.learners.explorer import build_flipped
-from compiler_opt.learn.learners.search import _split
+from compiler_opt.learn.learners.search import _split, inline_last_calls
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.pool import open_pool
@@ -43,3 +43,19 @@ def test_a_rejected_batch_loses_its_harmful_flips_or_else_its_worse_half(
         assert split(harmful, first, second) == [first, second]
         assert split(first, second) == [first]
         assert split(first) == split(harmful) == []
+
+
+def test_last_calls_are_inlined_without_a_trial_and_shared_callees_are_not(
+    llvm, random_policy, tmp_path
+):
+    source = callee("a", 1) + callee("b", 1) + callee("shared", 4)
+    projects = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": source}})], llvm)
+    never = constant_policy(random_policy(), -5)
+    with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
+        builder = Builder(pool, 1)
+        before = builder.build(projects, advisor_for(llvm, never))
+        policy, after = inline_last_calls(builder, never, before)
+    (overrides,) = policy.overrides.values()
+    assert {(o.callee, o.inline) for o in overrides} == {("a", True), ("b", True)}
+    assert after[0].linked_bytes < before[0].linked_bytes
+    assert builder.budget.spent == 2

@@ -211,3 +211,25 @@ def test_only_the_plugin_deploys_it(cli, tmp_path, command):
     outcome = cli(command, tmp_path / "policy", "--out", tmp_path / "out")
     assert (outcome.status, "cold-only" in outcome.err) == (1, True)
     assert [path.name for path in tmp_path.iterdir()] == ["policy"]
+
+
+@pytest.mark.parametrize("command", ["adapt", "run"])
+def test_adapt_and_run_report_the_rebuilt_size(llvm, profiles, cli, tmp_path, command):
+    tree = write(tmp_path / "tree", {"a.c": PROGRAM})
+    flags = ["-O2", f"-fprofile-use={profiles}/ir.prof", "-ffunction-sections"]
+    link = [str(llvm.clang), "-fuse-ld=lld", "-Wl,--gc-sections", "a.o", "-o", "a"]
+    write(tree, {"build.sh": f"{llvm.clang} {' '.join(flags)} $1 -c a.c && {' '.join(link)}\n"})
+    recorded(tree, "sh", "build.sh")
+    plain, printed = shipped_sizes(llvm, tree, ["a"])["a"], run("./a", cwd=tree)
+    budget = ["--compiles", 8, "--gin_bindings", "Counterfactual.steps = 20"] * (command == "run")
+    arguments = [command, tmp_path / "recording", *budget, "--json", "--out"]
+    assert "--cold-only" in cli(*arguments, tmp_path / "refused").err
+    result = cli(*arguments, tmp_path / "run", "--cold-only").json
+    assert load_policy(tmp_path / "run").cold_only and result["export"] is None
+    run("sh", "build.sh", result["flag"], cwd=tree)
+    (artefact,) = result["artefacts"]
+    assert artefact["heuristic"] == plain >= artefact["policy"]
+    assert (artefact["policy"], printed) == (
+        shipped_sizes(llvm, tree, ["a"])["a"],
+        run("./a", cwd=tree),
+    )

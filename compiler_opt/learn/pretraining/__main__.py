@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path("out/pretrain"))
     parser.add_argument("--train", nargs="+", metavar="CORPUS", help="default: the wide split")
     parser.add_argument("--holdout", nargs="+", metavar="CORPUS", help="default: that split")
-    parser.add_argument("--out", type=Path, help="write here, not over what is shipped")
+    parser.add_argument("--out", type=Path, help="write here, not beside what is shipped")
     arguments = parser.parse_args()
     folder, out = arguments.folder.absolute(), arguments.out
 

@@ -27,8 +27,11 @@ FOLDER = "state-earlier"  # the earlier run's state/, until the new run has fini
 Results = dict[Module, Compiled]
 
 
-def set_aside(folder: Path, keep_export: bool) -> None:
-    """Makes room for a new run. One that has no checkpoint yet leaves its own earlier run."""
+def keep_as_earlier(folder: Path, keep_export: bool) -> None:
+    """Moves the run's state out of the way of a new run.
+
+    A run that was stopped before its first checkpoint is dropped, and the one before it is kept.
+    """
     state, earlier = folder / "state", folder / FOLDER
     if (state / "checkpoint.npz").exists():
         forget(folder)
@@ -56,11 +59,11 @@ class EarlierRun:
         training, tuning = self._load("checkpoint.npz"), self._load("tuning.npz")
         last, tally = tuning if tuning.facts else training, training.facts["tally"]
         stopped = tuning.facts["result"]["stopped"] if tuning.facts else tally["stopped"]
-        self.timed: tuple[float, int] = tuple(last.facts.get("timed", (0.0, 0)))
-        # A run that had stopped improving is not sent over the same ground again.
-        self.spent: int = 0 if stopped == "adapted" else last.facts["compiles"]
-        if stopped == "plateau":
-            self.spent = last.facts.get("budget", self.spent)
+        seconds, compiles = last.facts.get("timed", (0.0, 0))
+        self.pace: float = seconds / max(compiles, 1)  # seconds for a compile
+        self._spent: int = 0 if stopped == "adapted" else last.facts["compiles"]
+        self._budget: int = last.facts.get("budget", self._spent)
+        self._levelled_off, self._tuned = stopped == "plateau", bool(tuning.facts)
         self.learned: Mapping[str, NDArray[Any]] = training.get_arrays("learner")
         if self.learned:
             self.learned = {**self.learned, **tuning.get_arrays("explorer")}
@@ -74,6 +77,10 @@ class EarlierRun:
             is_latest = digest_policy(self.policy) == digest_policy(training.get_policy("policy"))
             if is_latest and not tally["follows_heuristic"]:
                 self._under_policy = "checkpoint.npz"
+
+    def spent(self, tunes: bool) -> int:
+        """Its compiles. If its last stage had stopped improving, its whole budget counts."""
+        return self._budget if self._levelled_off and (self._tuned or not tunes) else self._spent
 
     @property
     def release_policy(self) -> Policy | None:

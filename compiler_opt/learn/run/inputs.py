@@ -20,8 +20,8 @@ SHIPPED_START = "shipped"  # recorded as "from", since an upgrade changes the sh
 
 _SHIPPED_DIGESTS = ("0667d4842a9759c6", "f741b3fd38c9650a")  # which release 0.1 recorded instead
 _CONTENTS = ("corpus", "validate", "from", "policy", "vocab")  # recorded as digests
-# What changes in the life of a project. The policy was not made for other values of the rest.
-_RENEWABLE = {"corpus", "validate", "clang", "compiles", "minutes"}
+# What may change between two calls of `run`. Any other change calls for another policy.
+_RENEWABLE = {"corpus", "validate", "clang", "compiles", "minutes", "release"}
 
 
 def has_started(folder: Path) -> bool:
@@ -61,7 +61,7 @@ def record(folder: Path, inputs: Mapping[str, Any]) -> None:
             )
         if before["command"] == inputs["command"]:
             progress.say(f"Going on from the run in {folder}: {'; '.join(changes.values())}.")
-        earlier.set_aside(folder, keep_export="clang" not in changes)
+        earlier.keep_as_earlier(folder, keep_export="clang" not in changes)
     files.write_json(folder / FILE, inputs)
 
 

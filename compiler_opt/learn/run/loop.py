@@ -156,4 +156,4 @@ def _settle_phases(run: RunState) -> None:
         else:
             builds = run.judged_under(candidate)
         if run.consider(candidate, builds)["saving/linked"] > 0:
-            return  # it saves without the link, so it helps before the link
+            return  # the policy saves bytes in the compiles alone, so that phase stays

@@ -19,6 +19,7 @@ from compiler_opt.rollout.build import logs_of
 from compiler_opt.rollout.linking import build_cost
 
 _OPENING_BUILDS = 2  # the heuristic's, and the starting policy's
+_MOSTLY_UNCHANGED = 0.7  # of the functions; below it, the old policy has to beat a fresh start
 _OVERHEAD = 1.25  # of a whole run's time for a compile, over the first build's
 
 
@@ -68,6 +69,7 @@ def _start_afresh(run: RunState, census: Census) -> None:
     counted = census.sources and "full" not in phases.lto_kinds(run.plan.training)
     if origin and recipe.start_is_optional and counted:
         origin = reading_census(origin)
+    tally.follows_heuristic = True
     run.policy = first = _first_policy(run, origin, census)
     if recipe.link_round and any(log.phase == "full-link" for log in logs_of(run.builds)):
         # The round that the plugin adds to a full LTO link is measured under the heuristic.
@@ -94,7 +96,7 @@ def _start_afresh(run: RunState, census: Census) -> None:
 
 
 def _inline_last_calls(run: RunState) -> None:
-    """Inlines, by name, each call for whose sake alone the link kept a function."""
+    """Inlines, by name, each call that is the only reason why a function is in the binary."""
     policy, builds = inline_last_calls(
         run.builder, with_sources(run.policy, run.builds), run.builds
     )
@@ -107,39 +109,41 @@ def _inline_last_calls(run: RunState) -> None:
 def _go_on_from(run: RunState, earlier: EarlierRun) -> None:
     """Measures the earlier run's policy on the new inputs. Only changed modules are compiled.
 
-    The compiles that the earlier run spent count against the budget, but for the share of the
-    functions that have changed: those are there to be spent again.
+    If nine functions in ten are unchanged, nine tenths of the earlier run's compiles count as
+    spent. The rest of the budget is free for the new code.
     """
     builder, budget, tally = run.builder, run.builder.budget, run.tally
-    projects = [*run.plan.training, *run.plan.validation]
+    projects, build = [*run.plan.training, *run.plan.validation], build_cost(run.plan.judged)
     by_heuristic, by_policy = earlier.results(builder.llvm, projects, run.recipe.features)
-    budget.timed = earlier.timed
+    rules = getattr(run.heuristic(), "rules", "")
+    if earlier.pace:  # as one build, so that this run's own pace soon outweighs it
+        budget.timed = (earlier.pace * build, build)
     with budget.uncounted():
-        with builder.recalling(by_heuristic):
+        with builder.recalling({m: c for m, c in by_heuristic.items() if c.rules == rules}):
             census = _trace_heuristic(run)
-        holds = earlier.unchanged_share(run.baseline)
-        traced, kept = run.builds, False
+        unchanged = earlier.unchanged_share(run.baseline)
+        traced, saving = run.builds, 0.0
         if old := earlier.policy:
             run.policy = run.best = _carried_over(run, old)
             with builder.recalling(by_policy):
-                kept = run.rebuild() and run.judge()[f"saving/{builder.objective.name}"] > 0
-        if not kept:
+                saving = run.judge()[f"saving/{builder.objective.name}"] if run.rebuild() else 0
+        carried = (run.policy, run.builds) if saving > 0 else None
+        if carried is None or unchanged < _MOSTLY_UNCHANGED:
             run.builds = traced
             _start_afresh(run, census)
-    credit = 0 if old and not kept else round(holds * earlier.spent)
-    budget.spent = min(max(credit, _OPENING_BUILDS * build_cost(run.plan.judged)), budget.total)
+    credit = 0 if old and not carried else round(unchanged * earlier.spent(run.recipe.tunes))
+    budget.spent = min(max(credit, _OPENING_BUILDS * build), budget.total)
     for point in tally.curve:
         point["compiles"] = budget.spent
-    if old and kept:
-        tally.follows_heuristic = False
-        if run.policy.features == old.features:
-            run.stored_learner = earlier.learned
+    if old and carried and run.best is carried[0]:
+        (run.policy, run.builds), tally.follows_heuristic = carried, False
+        run.start_learner_from(earlier.learned if run.policy.features == old.features else {})
         _try_census(run, census)
-        tally.saved_by_start = run.evaluation().total.saved
+    tally.stale, tally.saved_by_start = 0, run.evaluation().total.saved
     if old:
-        saves = f"saves {tally.curve[0]['linked_percent']:.2f}%" if kept else "no longer helps"
+        saves = f"saves {saving:.2f}%" if carried else "no longer helps"
         progress.say(
-            f"{holds:.1%} of the functions are as they were, and the old policy {saves}. "
+            f"{unchanged:.1%} of the functions are as they were, and the old policy {saves}. "
             f"{budget.total - budget.spent:,} of {budget.total:,} compiles are left to spend."
         )
 
@@ -167,7 +171,6 @@ def _try_census(run: RunState, census: Census) -> None:
     run.consider(recounted, builds)
     if run.best is recounted:
         run.policy, run.builds = recounted, builds
-    run.tally.stale = 0
 
 
 def retry_set_aside(run: RunState) -> None:

@@ -33,12 +33,14 @@ def release_stage(run: RunState, attempts: int, from_shipped: bool) -> Evaluatio
     if "policy" in stage.facts:
         repair.restore_policy(stage.get_policy("policy"), path)
     elif not (stage.facts and is_policy(path)):  # release 0.1 kept no copy of the policy
-        old = run.recipe.earlier.release_policy if run.recipe.earlier else None
-        if old and not run.tally.iteration:  # nothing new was learned
-            policy, evaluation = old, _measured_again(run, old)
+        earlier = run.recipe.earlier
+        start = earlier.release_policy if earlier else None
+        is_kept = start is not None and not run.tally.iteration  # nothing new was learned
+        start = start or (load_policy(SHIPPED["llvm"]) if from_shipped else None)
+        attempts = min(attempts, budget.left // build_cost(run.plan.judged))
+        if start and is_kept:
+            policy, evaluation = start, _measured_again(run, start)
         else:
-            start = old or (load_policy(SHIPPED["llvm"]) if from_shipped else None)
-            attempts = min(attempts, budget.left // build_cost(run.plan.judged))
             policy, evaluation = fit_release_policy(run, attempts, start)
         save_policy(policy, path)
         stage = Checkpoint({"evaluation": dataclasses.asdict(evaluation)})

@@ -49,8 +49,8 @@ class Recipe:
     earlier: EarlierRun | None  # in the same folder, on other inputs
     vocabulary: Vocabulary | None
     max_frame_growth: int
-    link_round: bool
-    steers_links: bool
+    link_round: bool  # whether the plugin may add its round to a full LTO link
+    steers_links: bool  # false for a launcher, which decides only in compiles
     cold_only: bool
     settings: Mapping[str, Any]  # for the record
     versions: Mapping[str, str]
@@ -87,7 +87,7 @@ class RunState:
         self.policy: Policy
         self.best: Policy
         self.best_builds: Sequence[Build] | None = None  # not in the checkpoint
-        self.stored_learner: Mapping[str, NDArray[Any]] = {}  # what `learner` starts from
+        self._stored_learner: Mapping[str, NDArray[Any]] = {}  # what `learner` starts from
         self._learner: Learner | None = None
         self._checkpoint = folder / "state" / "checkpoint.npz"
 
@@ -98,14 +98,17 @@ class RunState:
             modules = count_modules(self.plan.training)
             learner = ALGORITHMS[self.recipe.algorithm].load()
             self._learner = learner(self.policy, modules / (self.plan.batch_size or modules))
-            if self.stored_learner:
-                self._learner.restore(self.stored_learner)
+            if self._stored_learner:
+                self._learner.restore(self._stored_learner)
         return self._learner
+
+    def start_learner_from(self, state: Mapping[str, NDArray[Any]]) -> None:
+        self._stored_learner, self._learner = state, None
 
     @property
     def learned(self) -> Mapping[str, NDArray[Any]]:
         """The learner's `state()`; empty if there never was a learner."""
-        return self._learner.state() if self._learner else self.stored_learner
+        return self._learner.state() if self._learner else self._stored_learner
 
     def heuristic(self) -> Advisor:
         """LLVM's own decisions, logged with every feature of the run."""
@@ -187,7 +190,7 @@ class RunState:
         baseline = Checkpoint.load(self._checkpoint.with_name("baseline.npz"))
         self.baseline = baseline.get_builds("baseline", self.plan.judged, self.builder)
         self.builds = checkpoint.get_builds("builds", self.plan.training, self.builder)
-        self.stored_learner = checkpoint.get_arrays("learner")
+        self.start_learner_from(checkpoint.get_arrays("learner"))
         if self.tally.stopped == "running":
             progress.say(f"resuming {self.folder} after {self.builder.budget.spent} compiles")
         return True
