@@ -20,7 +20,7 @@ from compiler_opt.rollout.linking import build_cost
 
 _OPENING_BUILDS = 2  # the heuristic's, and the starting policy's
 _MOSTLY_UNCHANGED = 0.7  # of the functions; below it, the old policy has to beat a fresh start
-_OVERHEAD = 1.25  # of a whole run's time for a compile, over the first build's
+_OVERHEAD = 1.4  # of a whole run's time for a compile, over the first build's
 
 
 def begin(run: RunState) -> None:

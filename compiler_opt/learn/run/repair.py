@@ -14,7 +14,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import load_policy, save_policy
+from compiler_opt.policy.storage import from_data, load_policy, save_policy, to_data
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Changes
@@ -105,4 +105,5 @@ def made_once(
 
 
 def _essence(policy: Policy) -> str:
-    return digest_policy(dataclasses.replace(policy, provenance={}))
+    """A digest of what the policy decides, which is the same before and after it is stored."""
+    return digest_policy(from_data(*to_data(dataclasses.replace(policy, provenance={}))))
