@@ -90,15 +90,16 @@ def test_killed_between_its_stages_it_ends_as_if_never_killed(finished, corpus, 
     whole, out = finished[0], tmp_path / "run"
     for point in (
         "learn.run.release.fit_release_policy",
+        "export.export.export",
         "learn.tune.Tuner.run",
         "pipeline.plugin",
-        "export.export.export",
     ):
         with mock.patch(f"compiler_opt.{point}", kill), pytest.raises(Killed):
             run(corpus, out, **OPTIONS)
         if point == "pipeline.plugin":  # lost products come back too
             shutil.rmtree(out / "policy")
             shutil.rmtree(out / "policy-llvm")
+    run(corpus, out, **OPTIONS)
     for name in ("policy", "policy-llvm"):
         assert digest_policy(load_policy(out / name)) == digest_policy(load_policy(whole / name))
     assert load_result(out).curve == load_result(whole).curve

@@ -129,6 +129,11 @@ def test_a_refused_run_changes_nothing(started, tmp_path):
 def test_a_run_of_the_first_release_keeps_its_own_corpus_and_start(started, tmp_path):
     out = tmp_path / "run"
     remove(out / "corpus" / kinds.CORPUS.manifest)
+    # That release kept the projects in the description.
+    description, projects = out / "corpus/corpus_description.json", out / "corpus/projects.json"
+    merged = json.loads(description.read_text()) | json.loads(projects.read_text())
+    description.write_text(json.dumps(merged))
+    remove(projects)
     recorded = json.loads((out / "inputs.json").read_text())
     (out / "inputs.json").write_text(json.dumps(recorded | {"from": "f741b3fd38c9650a"}))
     before = snapshot(out / "corpus")

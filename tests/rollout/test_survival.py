@@ -28,7 +28,8 @@ def wrapper(folder, llvm, script):
     """A clang that first runs `script`, in which $n counts the compiles."""
     path = folder / "clang"
     path.write_text(
-        f'#!/bin/bash\nif [ "$1" = -cc1 ]; then\n  echo >> "{folder}/count"\n'
+        f"#!/bin/bash\nif [[ $1 = -cc1 && $2 != -emit-llvm ]]; then\n"
+        f'  echo >> "{folder}/count"\n'
         f'  n=$(wc -l < "{folder}/count")\n  {script}\nfi\nexec "{llvm.clang}" "$@"\n'
     )
     path.chmod(0o755)
