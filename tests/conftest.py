@@ -31,9 +31,10 @@ def llvm():
     return find_llvm("clang-22")
 
 
-@pytest.fixture(scope="session", params=[19, 22])
+@pytest.fixture(scope="session", params=os.environ.get("TEST_CLANGS", "19 22").split())
 def each_llvm(request):
-    return find_llvm(f"clang-{request.param}")
+    """TEST_CLANGS lists other versions to try, as numbers or as paths."""
+    return find_llvm(f"clang-{request.param}" if request.param.isdecimal() else request.param)
 
 
 @pytest.fixture(scope="session")
