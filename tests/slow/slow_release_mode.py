@@ -1,6 +1,7 @@
 """Exports in LLVM's own build, and in a real clang. tools/test-release-mode runs this file."""
 
 import json
+import re
 import shlex
 import shutil
 from dataclasses import replace
@@ -63,9 +64,15 @@ def test_llvms_build_takes_the_printed_flags(cli, tmp_path):
     commands = configure(build, flags)
     assert commands.count("aot_compile_cpu") == 1 and "RegAllocEvictModel" not in commands
 
+    # Each target's own command: ninja would first build much of LLVM, which they do not read.
     # The rest of XLA's runtime is kernels that the model never calls, which take many minutes.
     runtime = [f"{source}^" for source in native.runtime_sources()]
-    run("ninja", "-C", build, "-j1", "lib/Analysis/InlinerSizeModel.o", *runtime)
+    for target in ("lib/Analysis/InlinerSizeModel.o", *runtime):
+        command = run("ninja", "-C", build, "-t", "commands", "-s", target)
+        if output := re.search(r" -o (\S+\.o) ", command):
+            (build / output[1]).parent.mkdir(parents=True, exist_ok=True)
+        run("sh", "-c", command, cwd=build)
+    assert (build / "lib/Analysis/InlinerSizeModel.o").stat().st_size
     header = (build / "lib/Analysis/InlinerSizeModel.h").read_text()
     assert all(f'"feed_{feature.name}"' in header for feature in LLVM_FEATURES)
 
