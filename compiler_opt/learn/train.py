@@ -165,7 +165,7 @@ def training(
         corpus, learns = inputs.digest_projects(projects), request.command != "adapt"
         if learns:
             build = build_cost([*projects, *validation])
-            total = request.compiles or _own_budget(inputs.recorded(out), corpus, build)
+            total = request.compiles or _own_budget(out, corpus, build, request.minutes)
             plan = make_plan(projects, validation, share(total, projects, validation), request.seed)
         else:
             total = ADAPTING_BUILDS * build_cost(projects)
@@ -239,14 +239,17 @@ def is_cold_only(start: StrPath | Policy | None, asked: bool) -> bool:
     return (start if isinstance(start, Policy) else load_policy(start)).cold_only
 
 
-def _own_budget(recorded: Mapping[str, Any], corpus: Mapping[str, str], build: int) -> int:
-    """The budget `recorded` in the folder; or the default, if it is new or the build outgrew it."""
-    compiles, before = default_compiles(build), recorded.get("compiles")
+def _own_budget(out: Path, corpus: Mapping[str, str], build: int, minutes: float | None) -> int:
+    """The budget of the run in `out`; or the default, if there is none or the run outgrew it."""
+    recorded = inputs.recorded(out)
+    compiles, before = default_compiles(build, timed=minutes is not None), recorded.get("compiles")
     if isinstance(before, int) and recorded.get("command") == "run":
-        compiles = before if recorded.get("corpus") == corpus else max(before, compiles)
+        same = (recorded.get("corpus"), recorded.get("minutes")) == (corpus, minutes)
+        compiles = before if same else max(before, compiles)
+    limit = "" if minutes is None else f"{minutes:g} minutes, and at most "
     progress.say(
-        f"Budget: {compiles:,} compiles, or about {compiles / build:.0f} times the work of one "
-        "build. --compiles and --minutes change it."
+        f"Budget: {limit}{compiles:,} compiles, or about {compiles / build:.0f} times the work of "
+        "one build. --compiles and --minutes change it."
     )
     return compiles
 

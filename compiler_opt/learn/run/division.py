@@ -11,6 +11,7 @@ _TRAINING_BUILDS = 12
 _TRAINING_SHARE = 0.4  # of a large budget, which would otherwise go almost all to tuning
 _DEFAULT_BUILDS = 30  # the saving has nearly levelled off by then
 _FEWEST_DEFAULT_COMPILES = 200  # a small program gains from more, which cost it little
+_TIMED_FACTOR = 10  # with --minutes the time should end the run, and not the default budget
 _MOST_RELEASE_BUILDS = 2  # the shipped policy, and one fit
 _RELEASE_SHARE = 1 / 8  # of the budget, if that pays for more than one build
 
@@ -21,9 +22,10 @@ class Division:
     release_builds: int  # of the projects that select the checkpoint; tuning gets what is left
 
 
-def default_compiles(build: int) -> int:
+def default_compiles(build: int, timed: bool = False) -> int:
     """The budget of a `run` that is given none, for a corpus whose build takes `build` compiles."""
-    return max(_DEFAULT_BUILDS * build, _FEWEST_DEFAULT_COMPILES)
+    compiles = max(_DEFAULT_BUILDS * build, _FEWEST_DEFAULT_COMPILES)
+    return _TIMED_FACTOR * compiles if timed else compiles
 
 
 def divide(compiles: int, build: int, validation: int = 0, release: bool = True) -> Division:
