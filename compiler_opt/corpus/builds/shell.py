@@ -9,8 +9,9 @@ import re
 
 _SPACE = " \t\r\n"
 _PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)""", re.DOTALL)
+# Possessive groups would be a little faster, but Python 3.11.2 matches them wrongly.
 _WORD = re.compile(
-    rf"""(?:[^{_SPACE}'"\\]++|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.)++|[^{_SPACE}]""", re.DOTALL
+    rf"""(?:[^{_SPACE}'"\\]+|'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.)+|[^{_SPACE}]""", re.DOTALL
 )
 
 
