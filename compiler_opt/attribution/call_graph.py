@@ -5,8 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import weakref
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,9 +36,6 @@ class CallGraph:
         self.costs = objective.costs(build)
         self.counts_data = objective.shares_functions  # which only a link can discard
         self._folding = objective.shares_functions and any(link.folds for link in build.linked)
-        # For `credit`, by the graph that this one was compared with.
-        self.data_changes: MutableMapping[CallGraph, list[tuple[set[int], int]]]
-        self.data_changes = weakref.WeakKeyDictionary()
         self._reach: dict[int, frozenset[int]] = {}
 
     @functools.cached_property

@@ -110,6 +110,16 @@ def credits(
     shares: Mapping[int, float] | None = None,
     apportion: bool = False,
 ) -> list[Credit]:
+    """`credits_of` the `effects` of these flips."""
+    return credits_of(base, other, effects(base, other, flips, shares, apportion), shares)
+
+
+def credits_of(
+    base: CallGraph,
+    other: CallGraph,
+    measurements: Sequence[Effect],
+    shares: Mapping[int, float] | None = None,
+) -> list[Credit]:
     """Bytes saved by inlining, for each part that was measured cleanly.
 
     Inlining a part costs its region's growth. Inlining *every* call also saves the callee's own
@@ -117,7 +127,7 @@ def credits(
     the surplus; if not, the body only offsets each part's cost in proportion.
     """
     found = []
-    for effect in effects(base, other, flips, shares, apportion):
+    for effect in measurements:
         flip = effect.flip
         cost = {part: bytes_ if part.inline else -bytes_ for part, bytes_ in effect.growth.items()}
         if not cost:
@@ -167,13 +177,12 @@ def _borrowed(base: CallGraph, other: CallGraph, flip: Flip) -> float:
 
 def _data_changes(base: CallGraph, other: CallGraph) -> list[tuple[set[int], int]]:
     """For each variable or import in only one of the builds: its users, and the bytes it added."""
-    if other not in base.data_changes:
-        changes = base.data_changes[other] = []
-        for has, lacks, sign in ((other.build, base.build, 1), (base.build, other.build, -1)):
-            names = has.data_bytes.keys() - lacks.data_bytes.keys() if base.counts_data else set()
-            users = sorted(has.users(names).items())
-            changes += [(functions, sign * has.data_bytes[name]) for name, functions in users]
-    return base.data_changes[other]
+    changes = []
+    for has, lacks, sign in ((other.build, base.build, 1), (base.build, other.build, -1)):
+        names = has.data_bytes.keys() - lacks.data_bytes.keys() if base.counts_data else set()
+        users = sorted(has.users(names).items())
+        changes += [(functions, sign * has.data_bytes[name]) for name, functions in users]
+    return changes
 
 
 def _region(other: CallGraph, part: Part, side_effects: Mapping[int, set[int]]) -> set[int]:

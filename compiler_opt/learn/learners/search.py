@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.credit import Effect, credits, effects
+from compiler_opt.attribution.credit import Effect, credits, credits_of, effects
 from compiler_opt.attribution.flips import Flip, overrides_for
 from compiler_opt.attribution.prospects import last_calls
 from compiler_opt.learn.learners.explorer import Explorer
@@ -41,9 +41,9 @@ def search_round(
     # Keep back enough to confirm the winners in the modules that have decisions.
     with builder.budget.reserving(sum(map(_confirmation_cost, builds))):
         for trial in explorer.try_flips(builder, graphs, scores, advisor, random, _FLIP_BUILDS):
-            found = credits(trial.base, trial.other, trial.flips)
-            explorer.remember(trial.base, found, extend=True)
-            proposals[trial.base] += map(_best_of, effects(trial.base, trial.other, trial.flips))
+            found = effects(trial.base, trial.other, trial.flips)
+            explorer.remember(trial.base, credits_of(trial.base, trial.other, found), extend=True)
+            proposals[trial.base] += map(_best_of, found)
     batches = [_compatible(proposals[graph]) for graph in graphs]
     return _confirmed(builder, policy, graphs, batches, _CONFIRMATIONS, explorer)
 
