@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from compiler_opt.cli import options, train
+from compiler_opt.cli import options
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
 from compiler_opt.cli.run import finish
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a folder, in which `run` can go on (default: out/run)",
     )
-    train.add_link_round(parser)
+    options.add_link_round(parser)
     options.add_cold_only(parser)
     options.add_frame_growth(parser, "256")
     options.add_icf(parser)

@@ -82,6 +82,15 @@ def add_frame_growth(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def add_link_round(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-link-round",
+        dest="link_round",
+        action="store_false",
+        help="add no round of merging and inlining to a full LTO link",
+    )
+
+
 def add_cold_only(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cold-only",

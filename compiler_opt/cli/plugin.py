@@ -22,11 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", required=True, metavar="FILE", help="the plugin; a CMake module goes beside it"
     )
     add_frame_argument(parser)
-    parser.add_argument(
-        "--no-link-round",
-        action="store_true",
-        help="add no round of merging and inlining to a full LTO link",
-    )
+    options.add_link_round(parser)
     options.add_cold_only(parser)
     options.add_common(parser)
 
@@ -48,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.policy,
         arguments.out,
         max_frame_growth=arguments.max_frame_growth,
-        link_round=not arguments.no_link_round,
+        link_round=arguments.link_round,
         cold_only=arguments.cold_only,
         force=arguments.force,
         workers=options.workers(arguments),

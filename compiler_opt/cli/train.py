@@ -55,15 +55,6 @@ def budget_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"workers": options.workers(arguments), **{n: getattr(arguments, n) for n in names}}
 
 
-def add_link_round(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--no-link-round",
-        dest="link_round",
-        action="store_false",
-        help="add no round of merging and inlining to a full LTO link",
-    )
-
-
 def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None) -> None:
     add = parser.add_argument
     add(
@@ -79,7 +70,7 @@ def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None
         help="llvm works in release mode too; extended saves more, in the plugin only "
         f"(default: {features or 'those of --from, else llvm'})",
     )
-    add_link_round(parser)
+    options.add_link_round(parser)
     add("--from", dest="start", metavar="POLICY", help="start from this policy")
     add(
         "--validate",
