@@ -106,7 +106,6 @@ def run(
     arguments are those of `train`. A compiler that loads no plugin gets a launcher.
     """
     cold_only = is_cold_only(start, cold_only)
-    exports = release and not cold_only
     request = Request(
         algorithm,
         features,
@@ -121,18 +120,18 @@ def run(
         max_frame_growth,
         link_round,
         cold_only=cold_only,
-        release=exports,
+        release=release and not cold_only,
         command="run",
     )
     out, clock = Path(out), Clock(minutes)
-    clock.kept = _CLOSING_SECONDS + exports * _EXPORT_SECONDS
+    clock.kept = _CLOSING_SECONDS + request.release * _EXPORT_SECONDS
     with (
         hyperparameters.configured(gin_files, gin_bindings),
         folder.claimed(out, [source, stored_at(start), validate], force, whole_run=True),
         _corpus_of(source, out, extraction or {}, workers) as (corpus, workers),
     ):
         stages = _run_stages if find_llvm(workers.clang).has_headers else _run_for_launcher
-        result = stages(corpus, out, request, pretrained, exports, workers, clock)
+        result = stages(corpus, out, request, pretrained, workers, clock)
         earlier.forget(out)
     if minutes and clock.seconds - clock.earlier > 60 * minutes:
         progress.say(
@@ -175,6 +174,7 @@ def adapt(
         max_frame_growth=max_frame_growth,
         link_round=link_round,
         cold_only=cold_only,
+        release=False,
         command="adapt",
     )
     out, clock = Path(out), Clock()
@@ -184,7 +184,7 @@ def adapt(
         _corpus_of(source, out, extraction or {}, workers) as (corpus, workers),
     ):
         require_plugin(find_llvm(workers.clang), "adapt", ", or use `compiler-opt run`")
-        result = _run_stages(corpus, out, request, False, False, workers, clock)
+        result = _run_stages(corpus, out, request, False, workers, clock)
         earlier.forget(out)
     return result
 
@@ -226,15 +226,9 @@ def _corpus_of(
 
 
 def _run_stages(
-    corpus: Path,
-    out: Path,
-    request: Request,
-    pretrained: bool,
-    exports: bool,
-    workers: Workers,
-    clock: Clock,
+    corpus: Path, out: Path, request: Request, pretrained: bool, workers: Workers, clock: Clock
 ) -> RunResult:
-    extended = request.features == "extended"
+    extended, exports = request.features == "extended", request.release
     tries_shipped = ALGORITHMS[request.algorithm].starts_from_shipped and _may_use_shipped(
         request, pretrained
     )
@@ -283,13 +277,7 @@ def _run_stages(
 
 
 def _run_for_launcher(
-    corpus: Path,
-    out: Path,
-    request: Request,
-    pretrained: bool,
-    exports: bool,
-    workers: Workers,
-    clock: Clock,
+    corpus: Path, out: Path, request: Request, pretrained: bool, workers: Workers, clock: Clock
 ) -> RunResult:
     if request.cold_only:
         require_plugin(find_llvm(workers.clang), "--cold-only")
@@ -335,7 +323,7 @@ def _run_for_launcher(
     )
     save_result(result, out)
     # Release mode was measured by the stock clang, whose tools the export's check also needs.
-    exports = exports and trainer.has_headers
+    exports = request.release and trainer.has_headers
     notes = _export(out / "policy", corpus, out, training_workers) if exports else ()
     return RunResult(
         training=result,

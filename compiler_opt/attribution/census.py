@@ -99,19 +99,19 @@ def with_census(build: Build, census: Census) -> Build:
     compiled = tuple(
         module
         if module.decisions is None
-        else dataclasses.replace(module, decisions=_informed(module.decisions, census))
+        else dataclasses.replace(module, decisions=informed(module.decisions, census))
         for module in build.compiled
     )
     link_logs = {
-        link: [log if log.phase == "full-link" else _informed(log, census) for log in logs]
-        for link, logs in build.link_logs.items()
+        link: [informed(log, census) for log in logs] for link, logs in build.link_logs.items()
     }
     return dataclasses.replace(build, compiled=compiled, link_logs=link_logs)
 
 
-def _informed(log: Decisions, census: Census) -> Decisions:
+def informed(log: Decisions, census: Census) -> Decisions:
+    """`with_census` for one log. A full LTO link takes its own."""
     table = census.programs[census.sources.get(log.source, 0)]
-    if not len(table):
+    if not len(table) or log.phase == "full-link":
         return log
     keys = log.functions["key"]
     facts = table[np.minimum(np.searchsorted(table["key"], keys), len(table) - 1)]
@@ -125,6 +125,8 @@ def _informed(log: Decisions, census: Census) -> Decisions:
             if f"{side}_{suffix}" in at:
                 rows = known[functions] & (facts[fact][functions] > 0)
                 values[rows, at[f"{side}_{suffix}"]] = facts[fact][functions][rows]
+    if "callee_is_counted" in at:
+        values[(known & (facts["calls"] > 0))[log.sites["callee"]], at["callee_is_counted"]] = 1
     if {"program_balance", "callee_program_calls", "inline_growth"} <= at.keys():
         more_calls = (values - log.values)[:, at["callee_program_calls"]]
         values[:, at["program_balance"]] -= more_calls * values[:, at["inline_growth"]]

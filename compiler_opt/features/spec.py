@@ -181,6 +181,30 @@ LINK_FEATURES = (
     Feature("link_balance", Source.PLUGIN, "float32"),
 )
 
+# For the shipped policy, which serves builds of every kind, with a census or without.
+HEURISTIC = Feature("heuristic_inlines", Source.PLUGIN)  # a clone would only copy this one
+GENERAL_FEATURES = (
+    Feature("target_is_x86", Source.PLUGIN),
+    Feature("target_is_aarch64", Source.PLUGIN),
+    Feature("target_is_arm", Source.PLUGIN),
+    Feature("target_is_riscv", Source.PLUGIN),
+    Feature("target_is_wasm", Source.PLUGIN),
+    Feature("caller_is_minsize", Source.PLUGIN),
+    Feature("callee_exported_name_bytes", Source.PLUGIN),
+    Feature("callee_is_weak", Source.PLUGIN),
+    Feature("caller_is_weak", Source.PLUGIN),
+    Feature("callee_folded_calls", Source.PLUGIN),
+    Feature("caller_folded_calls", Source.PLUGIN),
+    Feature("folded_balance", Source.PLUGIN, "float32"),
+    Feature("callee_own_calls", Source.PLUGIN),
+    Feature("callee_depth", Source.PLUGIN),
+    Feature("callee_known_scopes", Source.PLUGIN),
+    Feature("callee_least_home", Source.PLUGIN, "float32"),
+    Feature("callee_most_home", Source.PLUGIN, "float32"),
+    Feature("callee_is_counted", Source.CENSUS),
+    HEURISTIC,
+)
+
 # By successor. The plugin still computes these, for the stored policies that use them.
 SUPERSEDED = {"callee_is_dtor": Feature("callee_is_destructor", Source.PLUGIN)}
 
@@ -190,7 +214,10 @@ _OPTIONAL = {
     "names": NAME_FEATURES,
 }
 OPTIONAL_FEATURES = tuple(feature for group in _OPTIONAL.values() for feature in group)
-_COMPUTED = (*PLUGIN_FEATURES, *OPTIONAL_FEATURES, *LINK_FEATURES, *SUPERSEDED.values())
+_COMPUTED = (
+    *(*PLUGIN_FEATURES, *OPTIONAL_FEATURES, *LINK_FEATURES),
+    *(*GENERAL_FEATURES, *SUPERSEDED.values()),
+)
 
 # LLVM has these, but ml-compiler-opt's spec and vocabularies do not.
 NEWER_THAN_ML_COMPILER_OPT = frozenset(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.search import search_round, with_sources
 from compiler_opt.learn.run import folder, inputs, phases, repair, selection
-from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
+from compiler_opt.learn.run.checkpoint import BackgroundWriter, Checkpoint, digest_policy
 from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
 from compiler_opt.learn.run.result import Point, Stop, TrainResult, exhausted, save_result
 from compiler_opt.learn.run.schedule import count_modules
@@ -158,6 +159,7 @@ class Tuner:
         self._first: Sequence[Build] | None = None  # under the policy that it starts from
         self._round = self._stale = 0
         self._checkpoint = out / "state" / "tuning.npz"
+        self._writer = BackgroundWriter()
 
     @property
     def has_begun(self) -> bool:
@@ -170,6 +172,12 @@ class Tuner:
             self._explorer.restore(learned)
 
     def run(self, start: Policy) -> TrainResult:
+        with contextlib.closing(self._writer):
+            policy = self._search(start)
+        delivered = _delivered(policy, self._result)
+        return repair.restore(self._out, self._result, delivered, self._builder, self._baseline)
+
+    def _search(self, start: Policy) -> Policy:
         builder, settings = self._builder, self._result.settings
         resumed = self._resume() if self.has_begun else None
         projects = [build.project for build in self._baseline]
@@ -193,9 +201,7 @@ class Tuner:
                 self._stale = self._stale + 1 if policy is before else 0
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
-        return repair.restore(
-            self._out, self._result, _delivered(policy, self._result), builder, self._baseline
-        )
+        return policy
 
     def _reason_to_stop(self, builds: Sequence[Build], spent: int) -> Stop:
         if self._stale >= TrainingSettings().patience or not any(map(len, logs_of(builds))):
@@ -252,7 +258,7 @@ class Tuner:
         checkpoint.put_policy("policy", policy)
         checkpoint.put_builds("builds", builds)
         checkpoint.put_arrays("explorer", self._explorer.state())
-        checkpoint.save(self._checkpoint)
+        self._writer.save(checkpoint, self._checkpoint)
 
     def _resume(self) -> tuple[Policy, list[Build]]:
         checkpoint = Checkpoint.load(self._checkpoint)

@@ -5,7 +5,7 @@ These bytes are only ever read by a program built from the same sources, so they
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,6 +119,11 @@ def encode_for_launcher(policy: Policy) -> bytes:
 def encode_forced(overrides: Iterable[Override]) -> bytes:
     """Overrides for one compile, or for every module of one link. They precede the policy's own."""
     return _override_table(overrides, exact=False).tobytes()
+
+
+def encode_skipped(discarded: Mapping[int, bool]) -> bytes:
+    """By name key: the functions that need no machine code (`Skip` in toolchain/cpp/model.h)."""
+    return np.array(sorted(discarded.items()), "<u8").tobytes()
 
 
 def _override_table(overrides: Iterable[Override], exact: bool) -> NDArray[Any]:

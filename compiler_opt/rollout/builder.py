@@ -21,6 +21,8 @@ from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads
 
+_FEW_LINKS = 4
+
 
 @dataclass(frozen=True)
 class Changes:
@@ -141,7 +143,11 @@ class Builder:
             yield from range(finished, len(builds))
 
         with Threads(self._pool.workers.count) as threads:
-            for index, build in enumerate(threads.map(finish, compiled_projects())):
+            # A few quick links are done in turn, so that the caller has each build while clang
+            # works on the next.
+            in_turn = len(builds) <= _FEW_LINKS and not any(build.has_lto for build in builds)
+            finished = (map if in_turn else threads.map)(finish, compiled_projects())
+            for index, build in enumerate(finished):
                 self._advance(0 if build is builds[index] else link_cost(build.project))
                 yield build
 

@@ -16,6 +16,7 @@ from compiler_opt.toolchain.compile import Advisor, Compiled, CompileError, comp
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.process import Limits
+from compiler_opt.toolchain.warm import WarmClangs
 
 _ALWAYS_TOLERATED = 2
 _TOLERATED_SHARE = 0.25
@@ -24,7 +25,7 @@ _CONTROL = "define void @f() minsize optsize {\n  call void @f()\n  ret void\n}\
 
 
 def compile_or_blame(
-    llvm: Llvm, module: Module, advisor: Advisor, limits: Limits
+    llvm: Llvm, module: Module, advisor: Advisor, limits: Limits, warm: WarmClangs | None = None
 ) -> Compiled | CompileError:
     """The compiled module, or the error for which it is to be set aside.
 
@@ -33,7 +34,7 @@ def compile_or_blame(
     """
     started = time.monotonic()
     try:
-        return compile_module(llvm, module, advisor, limits)
+        return compile_module(llvm, module, advisor, limits, warm)
     except CompileError as error:
         failure = error
     if time.monotonic() - started < limits.seconds:

@@ -12,14 +12,15 @@ from compiler_opt.toolchain.compile import Compiled, CompileError, PluginAdvisor
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.threads import Threads
+from compiler_opt.toolchain.warm import WarmClangs
 from compiler_opt.toolchain.workers import Workers
 
 
 class LocalPool:
     """Threads that each wait for a clang on this machine."""
 
-    def __init__(self, llvm: Llvm, workers: Workers, threads: Threads) -> None:
-        self.llvm, self.workers, self._threads = llvm, workers, threads
+    def __init__(self, llvm: Llvm, workers: Workers, threads: Threads, warm: WarmClangs) -> None:
+        self.llvm, self.workers, self._threads, self._warm = llvm, workers, threads, warm
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Compiled | CompileError]:
         return self._threads.map(self._compile, map(self._prepared, jobs))
@@ -30,7 +31,7 @@ class LocalPool:
         return job
 
     def _compile(self, job: Job) -> Compiled | CompileError:
-        return compile_or_blame(self.llvm, job.module, job.advisor, self.workers.limits)
+        return compile_or_blame(self.llvm, job.module, job.advisor, self.workers.limits, self._warm)
 
 
 @contextlib.contextmanager
@@ -38,8 +39,8 @@ def open_pool(workers: Workers) -> Iterator[Pool]:
     """Leaving the block, for whatever reason, leaves no clang behind."""
     llvm = find_llvm(workers.clang)
     if workers.scheduler is None:
-        with Threads(workers.count) as threads:
-            yield LocalPool(llvm, workers, threads)
+        with contextlib.closing(WarmClangs(llvm)) as warm, Threads(workers.count) as threads:
+            yield LocalPool(llvm, workers, threads, warm)
         return
     try:
         from compiler_opt.rollout.cluster.pool import ClusterPool

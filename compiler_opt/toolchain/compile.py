@@ -24,6 +24,7 @@ from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.readers import is_machine_code, read_sizes
 from compiler_opt.toolchain.sizes.interface import FUNCTION_SIZE
+from compiler_opt.toolchain.warm import WarmClangs
 
 _FRAME = re.compile(rb"([^:\s]+)\t(\d+)\t")
 
@@ -37,11 +38,13 @@ class PluginAdvisor:
     seed: int | None = None  # if given, decisions are drawn from the policy's probabilities
     plugin: Path | None = None  # a copy of the training plugin; by default it is built here
     rules: str = ""  # stands for all that shapes the result besides the network's scores
+    skipped: bytes = b""  # functions that get no machine code, which makes the compile a mere trial
 
     def environment(self, log: Path) -> dict[str, str]:
         """Writes the plugin's inputs beside `log`, and gives the variables that point it there."""
         env = {"COMPILER_OPT_LOG": str(log)}
-        for name, data in (("MODEL", self.model), ("FORCED", self.forced)):
+        inputs = {"MODEL": self.model, "FORCED": self.forced, "SKIPPED": self.skipped}
+        for name, data in inputs.items():
             if data:
                 log.with_name(name).write_bytes(data)
                 env[f"COMPILER_OPT_{name}"] = str(log.with_name(name))
@@ -100,9 +103,13 @@ class CompileError(CompilerOptError):
 
 
 def compile_module(
-    llvm: Llvm, module: Module, advisor: Advisor = PLAIN, limits: process.Limits = process.Limits()
+    llvm: Llvm,
+    module: Module,
+    advisor: Advisor = PLAIN,
+    limits: process.Limits = process.Limits(),
+    warm: WarmClangs | None = None,
 ) -> Compiled:
-    """Raises CompileError if the fault lies with this module."""
+    """Raises CompileError if the fault lies with this module. `warm` serves the training plugin."""
     started = time.monotonic()
     records = isinstance(advisor, PluginAdvisor | ChannelAdvisor)
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
@@ -110,7 +117,10 @@ def compile_module(
         out, usage = scratch / "module.o", scratch / "module.su"
         measured = replace(module, arguments=(*module.arguments, "-stack-usage-file", str(usage)))
         try:
-            done, decisions = _run(llvm, measured, advisor, limits, out)
+            if isinstance(advisor, PluginAdvisor):
+                done, decisions = _through_plugin(llvm, measured, advisor, limits, out, warm)
+            else:
+                done, decisions = _run(llvm, measured, advisor, limits, out)
         except ChannelError as error:
             broken = f"clang broke the protocol of the interactive channel: {error}"
             raise CompileError(module.name, broken, "", _reproducer(llvm, module)) from None
@@ -144,8 +154,6 @@ def _reproducer(llvm: Llvm, module: Module) -> str:
 def _run(
     llvm: Llvm, module: Module, advisor: Advisor, limits: process.Limits, out: Path
 ) -> tuple[process.Finished, Decisions | None]:
-    if isinstance(advisor, PluginAdvisor):
-        return _through_plugin(llvm, module, advisor, limits, out)
     if isinstance(advisor, ChannelAdvisor):
         return compile_through_channel(llvm, module, advisor, limits, out)
     if isinstance(advisor, LauncherAdvisor):
@@ -158,11 +166,17 @@ def _run(
 
 
 def _through_plugin(
-    llvm: Llvm, module: Module, advisor: PluginAdvisor, limits: process.Limits, out: Path
+    llvm: Llvm,
+    module: Module,
+    advisor: PluginAdvisor,
+    limits: process.Limits,
+    out: Path,
+    warm: WarmClangs | None,
 ) -> tuple[process.Finished, Decisions | None]:
     log = out.with_name("log")
     command = module.command(llvm, out, advisor.plugin or training_plugin(llvm))
-    done = process.run(command, limits, env=advisor.environment(log), cwd=out.parent)
+    run = warm.run if warm else process.run
+    done = run(command, limits, env=advisor.environment(log), cwd=out.parent)
     return done, parse_log(log.read_bytes()) if done.status == 0 and log.exists() else None
 
 

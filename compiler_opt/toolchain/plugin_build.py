@@ -19,8 +19,8 @@ from compiler_opt.toolchain.settings import PluginSettings
 SOURCES = Path(__file__).with_name("cpp")
 _CORE = (
     *("model.cpp", "names.cpp", "uses.cpp", "functions.cpp", "features.cpp", "log.cpp"),
-    *("stack.cpp", "linking.cpp", "session.cpp", "counting.cpp", "cold.cpp"),
-    *("advisor.cpp", "merge.cpp", "round.cpp", "entry.cpp"),
+    *("stack.cpp", "linking.cpp", "session.cpp", "counting.cpp", "cold.cpp", "survey.cpp"),
+    *("advisor.cpp", "merge.cpp", "round.cpp", "skipping.cpp", "entry.cpp"),
 )
 # Without contraction the network's sums round alike on every processor.
 _FLAGS = ("-O2", "-fPIC", "-DNDEBUG", "-fvisibility=hidden", "-ffp-contract=off", "-w")
@@ -32,6 +32,15 @@ def training_plugin(llvm: Llvm) -> Path:
     extras = _users_objects(llvm)
     tag = f"-{hashlib.sha256(repr(extras).encode()).hexdigest()[:16]}" if extras else ""
     return _cached(llvm, f"training{tag}.so", lambda out: _link(llvm, "runtime.cpp", b"", out))
+
+
+def fork_server(llvm: Llvm) -> Path:
+    """The library that keeps a clang warm (warm.py)."""
+
+    def make(out: Path) -> None:
+        _build(llvm, ["-shared", "-s", "fork_server.cpp", "-ldl", "-o", out], SOURCES)
+
+    return _cached(llvm, "fork_server.so", make)
 
 
 def write_deployed_plugin(llvm: Llvm, model: bytes, out: Path) -> None:

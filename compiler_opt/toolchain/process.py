@@ -51,18 +51,16 @@ def started(
     *,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    stdin: int = subprocess.DEVNULL,
     stdout: int = subprocess.PIPE,
     stderr: int = subprocess.PIPE,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A process in its own group. Leaving the block kills whatever is left of the group."""
-    if logging.vlog_is_on(1):
-        words = [f"{name}={shlex.quote(value)}" for name, value in (env or {}).items()]
-        words += (shlex.quote(os.fspath(word)) for word in command)
-        logging.vlog(1, "%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", " ".join(words))
+    log(command, env, cwd)
     try:
         child = subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=stdout,
             stderr=stderr,
             cwd=cwd,
@@ -107,6 +105,14 @@ def run(
             _kill(child)
             stdout, stderr = child.communicate()
     return Finished(child.returncode, stdout, stderr.decode(errors="replace"), timed_out)
+
+
+def log(command: Sequence[StrPath], env: Mapping[str, str] | None, cwd: Path | None) -> None:
+    """With --verbose, prints the command as a shell would take it."""
+    if logging.vlog_is_on(1):
+        words = [f"{name}={shlex.quote(value)}" for name, value in (env or {}).items()]
+        words += (shlex.quote(os.fspath(word)) for word in command)
+        logging.vlog(1, "%s%s", f"cd {shlex.quote(str(cwd))} && " if cwd else "", " ".join(words))
 
 
 def output_of(

@@ -10,7 +10,7 @@ from compiler_opt.attribution import census, flips
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import credits, effects
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.features.spec import feature_set
+from compiler_opt.features.spec import GENERAL_FEATURES, feature_set
 from compiler_opt.learn.learners.explorer import build_flipped
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
@@ -145,7 +145,7 @@ def test_a_flip_among_many_measures_what_it_does_alone(llvm, corpus, seed):
 
 
 def test_the_census_reads_the_same_in_numpy_and_in_the_plugin(llvm, corpus, random_policy):
-    shop, spec = load_projects([corpus], llvm)[:1], feature_set("extended")
+    shop, spec = load_projects([corpus], llvm)[:1], feature_set("extended") + GENERAL_FEATURES
     with open_pool(Workers(clang=llvm.clang)) as pool:
         builder = Builder(pool, 3)
         (before,) = builder.build(shop, advisor_for(llvm, None, log_also=spec))

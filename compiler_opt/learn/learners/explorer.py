@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.credit import Credit
+from compiler_opt.attribution.credit import Credit, Effect, effects
 from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for, rows_of
 from compiler_opt.attribution.prospects import expected_gains
+from compiler_opt.attribution.unshipped import unshipped
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Override
@@ -29,11 +31,12 @@ _USUAL_GAIN = 8.0  # bytes; `expected_gains` above this raise a priority
 
 @dataclass(frozen=True)
 class Trial:
-    """One project, built without and with some flips."""
+    """One project, built without and with some flips. `other` lacks code that is not shipped."""
 
     base: CallGraph
     other: CallGraph
     flips: Sequence[Flip]
+    effects: Sequence[Effect]
 
 
 def build_flipped(
@@ -42,13 +45,15 @@ def build_flipped(
     """A trial for each project whose flips the budget can pay for, and that still links.
 
     `advisor` is what made the graphs' builds. A project's flips are drawn from `flips` while the
-    project before it compiles.
+    project before it compiles, and their effects are worked out while the one after it does.
     """
     assert isinstance(advisor, PluginAdvisor)
     made: list[Sequence[Flip]] = []
 
-    def forcing(overrides: Sequence[Override]) -> Advisor:
-        return dataclasses.replace(advisor, forced=blob.encode_forced(overrides))
+    def forcing(overrides: Sequence[Override], skipped: Mapping[int, bool]) -> Advisor:
+        return dataclasses.replace(
+            advisor, forced=blob.encode_forced(overrides), skipped=blob.encode_skipped(skipped)
+        )
 
     def changes(graph: CallGraph, chosen: Sequence[Flip]) -> Changes:
         made.append(chosen)
@@ -60,22 +65,24 @@ def build_flipped(
             if log >= modules
             for override in overrides
         ]
+        skipped = unshipped(graph, chosen)
         wanted = Changes(
             {
-                module: forcing(overrides)
+                module: forcing(overrides, skipped.get(module, {}))
                 for module, overrides in forced.items()
                 if module < modules
             },
-            forcing(in_links) if in_links else None,
+            forcing(in_links, {}) if in_links else None,
         )
         return wanted if builder.cost(graph.build, wanted) <= builder.budget.left else Changes()
 
     builds = builder.rebuild([graph.build for graph in graphs], map(changes, graphs, flips))
-    return [
-        Trial(graphs[project], CallGraph(build, builder.objective), made[project])
-        for project, build in enumerate(builds)
-        if build is not graphs[project].build and not build.link_error
-    ]
+    trials = []
+    for index, (base, build) in enumerate(zip(graphs, builds, strict=True)):
+        if build is not base.build and not build.link_error:
+            other = CallGraph(build, builder.objective)
+            trials.append(Trial(base, other, made[index], effects(base, other, made[index])))
+    return trials
 
 
 class Explorer:
@@ -105,7 +112,7 @@ class Explorer:
 
         Large callees, scores near zero and untried callees are flipped first.
         """
-        settings = self._settings
+        settings, gains_of = self._settings, functools.cache(expected_gains)
 
         def flips_for(graph: CallGraph, score: Floats) -> Sequence[Flip]:
             size, doubt = np.log(graph.estimated_bytes), -np.abs(score) / settings.temperature
@@ -113,7 +120,7 @@ class Explorer:
             priority, leads = size + doubt + novelty, np.zeros(len(score))
             if self._follows_leads:
                 # Tuning looks for gains, where training also learns from what loses.
-                promise = np.log(expected_gains(graph) / _USUAL_GAIN)
+                promise = np.log(gains_of(graph) / _USUAL_GAIN)
                 priority, leads = 2 * (promise + novelty) + (size + doubt) / 2, self._leads(graph)
                 priority = np.where(leads > 0, _LEAD_PRIORITY + np.log1p(leads), priority)
             order = candidates(graph, priority, random)

@@ -41,9 +41,9 @@ def search_round(
     # Keep back enough to confirm the winners in the modules that have decisions.
     with builder.budget.reserving(sum(map(_confirmation_cost, builds))):
         for trial in explorer.try_flips(builder, graphs, scores, advisor, random, _FLIP_BUILDS):
-            found = effects(trial.base, trial.other, trial.flips)
-            explorer.remember(trial.base, credits_of(trial.base, trial.other, found), extend=True)
-            proposals[trial.base] += map(_best_of, found)
+            found = credits_of(trial.base, trial.other, trial.effects)
+            explorer.remember(trial.base, found, extend=True)
+            proposals[trial.base] += map(_best_of, trial.effects)
     batches = [_compatible(proposals[graph]) for graph in graphs]
     return _confirmed(builder, policy, graphs, batches, _CONFIRMATIONS, explorer)
 

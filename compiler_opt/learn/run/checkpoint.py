@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -196,3 +197,25 @@ class Checkpoint:
 
     def _get_bytes(self, name: str) -> bytes:
         return self.arrays[name].tobytes() if name in self.arrays else b""
+
+
+class BackgroundWriter:
+    """Saves checkpoints while clang runs. A failure is raised by the next call."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+
+    def save(self, checkpoint: Checkpoint, path: Path) -> None:
+        """Nothing that `checkpoint` holds may be changed afterwards."""
+        self._wait()
+        self._saving = self._thread.submit(checkpoint.save, path)
+
+    def close(self) -> None:
+        with self._thread:
+            self._wait()
+
+    def _wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()

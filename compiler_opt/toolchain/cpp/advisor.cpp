@@ -361,9 +361,11 @@ std::unique_ptr<MLInlineAdvice>
 Advisor::getAdviceFromModel(CallBase &CB, OptimizationRemarkEmitter &) {
   Asked = true;
   Function &Caller = *CB.getCaller(), &Callee = *CB.getCalledFunction();
-  Site S{CB,    Caller,       Callee,    Known[Caller], Known[Callee], FAM,
-         *this, FunctionUses, LocalUses, State.Now,     Run->InRound};
   const Verdict V = weigh(CB, Logged.has_value());
+  auto Plainly = [&] { return Logged ? V.Heuristic : heuristic(CB); };
+  Site S{CB,           Caller,       Callee,       Known[Caller], Known[Callee],
+         FAM,          *this,        FunctionUses, LocalUses,     State.Now,
+         Run->InRound, Known.Target, Plainly};
   Decision Made{
       S.CallerRecord.Index, S.CalleeRecord.Index, 0, V.Heuristic, 0, 0, 0};
   if (!V.Fits) {

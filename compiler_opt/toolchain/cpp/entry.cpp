@@ -3,6 +3,7 @@
 #include "model.h"
 #include "round.h"
 #include "session.h"
+#include "skipping.h"
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -41,6 +42,8 @@ static void registerCallbacks(PassBuilder &Builder) {
       [Run](ModulePassManager &, OptimizationLevel Level) {
         Run->Level = Level;
       });
+  Builder.registerOptimizerLastEPCallback(
+      [](ModulePassManager &MPM, auto...) { compiler_opt::addSkipping(MPM); });
   Builder.registerFullLinkTimeOptimizationEarlyEPCallback(
       [Run](ModulePassManager &MPM, OptimizationLevel Level) {
         compiler_opt::addLinkRound(*Run, MPM, Level);

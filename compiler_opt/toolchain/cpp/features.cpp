@@ -258,3 +258,32 @@ FEATURE(link_balance) {
                         !S.Callee.hasAvailableExternallyLinkage();
   return Vanishes ? balance(S, Found.LiveCalls) : -growth(S) * Found.LiveCalls;
 }
+
+// For a policy that serves builds of every kind.
+FEATURE(target_is_x86) { return S.Target.isX86(); }
+FEATURE(target_is_aarch64) { return S.Target.isAArch64(); }
+FEATURE(target_is_arm) { return S.Target.isARM() || S.Target.isThumb(); }
+FEATURE(target_is_riscv) { return S.Target.isRISCV(); }
+FEATURE(target_is_wasm) { return S.Target.isWasm(); }
+FEATURE(caller_is_minsize) { return S.Caller.hasMinSize(); }
+// What a shared library would spend on the callee's name, as it exports it.
+FEATURE(callee_exported_name_bytes) {
+  const Module &M = *S.Callee.getParent();
+  const bool ForLibrary = M.getPICLevel() != PICLevel::NotPIC &&
+                          M.getPIELevel() == PIELevel::Default;
+  return ForLibrary && !S.Callee.isDSOLocal() ? S.Callee.getName().size() : 0;
+}
+FEATURE(callee_is_weak) { return S.Callee.isWeakForLinker(); }
+FEATURE(caller_is_weak) { return S.Caller.isWeakForLinker(); }
+FEATURE(callee_is_counted) { return S.CalleeRecord.Counted; }
+FEATURE(heuristic_inlines) { return S.HeuristicInlines(); }
+FEATURE(callee_folded_calls) { return S.CalleeRecord.Surveyed.FoldedCalls; }
+FEATURE(caller_folded_calls) { return S.CallerRecord.Surveyed.FoldedCalls; }
+FEATURE(folded_balance) {
+  return balance(S, S.CalleeRecord.Surveyed.FoldedCalls);
+}
+FEATURE(callee_own_calls) { return S.CalleeRecord.Surveyed.OwnCalls; }
+FEATURE(callee_depth) { return S.CalleeRecord.Surveyed.Depth; }
+FEATURE(callee_known_scopes) { return S.CalleeRecord.Surveyed.KnownScopes; }
+FEATURE(callee_least_home) { return S.CalleeRecord.Surveyed.LeastHome; }
+FEATURE(callee_most_home) { return S.CalleeRecord.Surveyed.MostHome; }

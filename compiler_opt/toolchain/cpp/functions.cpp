@@ -52,7 +52,8 @@ Body measure(Function &F, FunctionAnalysisManager &FAM) {
   return B;
 }
 
-Functions::Functions(Module &M, ArrayRef<Facts> Census) : Census(Census) {
+Functions::Functions(Module &M, ArrayRef<Facts> Census)
+    : Target(M.getTargetTriple()), Census(Census) {
   DenseMap<uint64_t, unsigned> WithShape;
   for (const Function &F : M)
     if (!F.isDeclaration())
@@ -82,6 +83,7 @@ Record &Functions::operator[](const Function &F) {
   R.Program.Modules = std::max<uint16_t>(R.Program.Modules, 1);
   R.Program.FoldClass = std::max<uint16_t>(R.Program.FoldClass, 1);
   R.Program.Pinned |= R.Pinned;
+  R.Counted = R.Local || R.Program.Calls;
   if (!R.Program.Calls)
     R.Program.Calls = std::min(R.First.Calls, 0xFFFFu);
   return R;

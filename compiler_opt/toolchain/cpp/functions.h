@@ -10,6 +10,7 @@
 #include "llvm/ADT/StringMap.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/PassManager.h"
+#include "llvm/TargetParser/Triple.h"
 
 #include <array>
 #include <optional>
@@ -31,6 +32,17 @@ struct Body {
   unsigned ArgumentEscapes = 0;  // pointer arguments passed on to calls
 };
 
+/// A function's place in its module before any inlining (survey.cpp).
+struct Survey {
+  unsigned FoldedCalls = 0; // calls to it, were functions of one shape merged
+  unsigned OwnCalls = 0;    // those from functions that no other module has
+  int Depth = -1;           // the fewest calls that lead to it from one of them
+  // The classes and namespaces in its name that have members in this module,
+  // and the share of those members that is defined here.
+  unsigned KnownScopes = 0;
+  float LeastHome = -1, MostHome = -1;
+};
+
 /// One function. Records go by name, so they outlive passes that replace it.
 struct Record {
   llvm::StringRef Name;
@@ -40,6 +52,8 @@ struct Record {
   uint64_t Shape = 0;       // the same with constants and callees, deeply
   unsigned Twins = 1;       // functions of this module with that shape
   bool Local = false, Pinned = false;
+  bool Counted = false; // whether `Program.Calls` is of the whole program
+  Survey Surveyed;
   Uses First;                     // before any inlining
   unsigned Inlined = 0, Kept = 0; // decisions about calls to it
   unsigned Absorbed = 0;          // calls inlined into it
@@ -64,6 +78,7 @@ public:
   /// Drops the cached counts of instructions, after passes that change them.
   void forgetBodies();
 
+  const llvm::Triple Target;
   /// Records in the order of their indices.
   std::vector<const Record *> InOrder;
   /// The call graph before any inlining: (caller, callee) for each call.

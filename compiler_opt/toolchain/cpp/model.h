@@ -48,6 +48,12 @@ struct Override {
   uint32_t Inline;
 };
 
+/// A function that needs no machine code in this compile.
+struct Skip {
+  uint64_t Key;
+  uint64_t Discarded; // by the link; if not, it takes another module's copy
+};
+
 /// The tables that apply to one source file, each sorted by key.
 struct SourceTables {
   llvm::ArrayRef<Facts> Census;
@@ -107,6 +113,7 @@ llvm::ArrayRef<T> lookup(llvm::ArrayRef<T> Table, uint64_t Key) {
 struct Settings {
   llvm::StringRef ModelBytes;
   llvm::ArrayRef<Override> Forced;
+  llvm::ArrayRef<Skip> Skipped;
   std::string LogPath;
   bool Sample = false; // draw decisions from the policy's probabilities
   uint64_t Seed = 0;

@@ -1,5 +1,6 @@
 #include "names.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Demangle/Demangle.h"
 
@@ -29,6 +30,7 @@ NameParts scanName(StringRef Rest) {
   const bool Nested = Rest.consume_front("N");
   int Depth = 0;
   bool InName = true, Named = false; // parameter types follow the name
+  bool EndsWithIdentifier = false;   // its qualified name, unlike an operator's
   while (!Rest.empty() && Rest.front() != '.') {
     const char Code = Rest[0], Next = Rest.size() > 1 ? Rest[1] : '\0';
     if (!Nested && Named && !Depth && Code != 'I' && Code != 'B')
@@ -43,6 +45,11 @@ NameParts scanName(StringRef Rest) {
       for (unsigned char C : Identifier)
         Hash = (Hash ^ C) * 0x9E3779B1u;
       Parts.Identifiers.set(Hash >> 24);
+      if (!is_contained(Parts.Mentioned, Hash))
+        Parts.Mentioned.push_back(Hash);
+      if (Own)
+        Parts.Scopes.push_back(Hash);
+      EndsWithIdentifier |= Own;
       Parts.Reserved |= Own && Identifier.starts_with("_");
       continue;
     }
@@ -52,6 +59,7 @@ NameParts scanName(StringRef Rest) {
     } else if ((Code == 'S' || Code == 'C' || Code == 'D') &&
                (isLower(Next) || (Code != 'S' && isDigit(Next)))) {
       Parts.Constructor |= Own && Code == 'C';
+      EndsWithIdentifier &= !Own;
       Rest = Rest.drop_front();
     } else if (Code == 'S' || Code == 'T' || Code == 'A') {
       Rest = Rest.split('_').second; // a back-reference, or an array's size
@@ -65,9 +73,12 @@ NameParts scanName(StringRef Rest) {
       Depth -= Depth > 0;
     } else if (Own && isLower(Code)) {
       Parts.Operator = Named = true;
+      EndsWithIdentifier = false;
       Rest = Rest.substr(1);
     }
   }
+  if (EndsWithIdentifier)
+    Parts.Scopes.pop_back();
   return Parts;
 }
 

@@ -2,6 +2,7 @@
 #ifndef COMPILER_OPT_NAMES_H
 #define COMPILER_OPT_NAMES_H
 
+#include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringRef.h"
 
 #include <bitset>
@@ -14,6 +15,8 @@ struct NameParts {
   bool Reserved = false; // it or its class is a library's own: _M_erase, __sort
   bool Constructor = false;
   bool Operator = false;
+  // Hashes of identifiers: all of them, and its own classes and namespaces.
+  llvm::SmallVector<uint32_t, 8> Mentioned, Scopes;
 };
 
 /// A rough scan of the Itanium mangling. Any other name gives no parts.

@@ -1,6 +1,7 @@
 #include "round.h"
 #include "advisor.h"
 #include "merge.h"
+#include "pass.h"
 
 #include "llvm/Config/llvm-config.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -12,13 +13,11 @@ namespace compiler_opt {
 namespace {
 
 #if LLVM_VERSION_MAJOR >= 23 // where only a function's attributes ask for size
-template <typename Pass> using PassBase = OptionalPassInfoMixin<Pass>;
 const OptimizationLevel SizeLevel = OptimizationLevel::O2;
 InlineParams paramsAt(unsigned Level) {
   return getInlineParamsFromOptLevel(Level);
 }
 #else
-template <typename Pass> using PassBase = PassInfoMixin<Pass>;
 const OptimizationLevel &SizeLevel = OptimizationLevel::Oz;
 InlineParams paramsAt(unsigned Level) { return getInlineParams(Level, 0); }
 #endif

@@ -22,6 +22,11 @@ static llvm::StringRef mapped(const char *Variable) {
   return {static_cast<const char *>(Data), size_t(Size)};
 }
 
+template <typename T> static llvm::ArrayRef<T> table(const char *Variable) {
+  llvm::StringRef Bytes = mapped(Variable);
+  return {reinterpret_cast<const T *>(Bytes.data()), Bytes.size() / sizeof(T)};
+}
+
 const Settings &settings() {
   static const Settings FromEnvironment = [] {
     Settings S;
@@ -29,9 +34,8 @@ const Settings &settings() {
     if (S.ModelBytes.empty())
       fail("this is the training plugin; make one to deploy with "
            "`compiler-opt plugin`");
-    llvm::StringRef Forced = mapped("COMPILER_OPT_FORCED");
-    S.Forced = {reinterpret_cast<const Override *>(Forced.data()),
-                Forced.size() / sizeof(Override)};
+    S.Forced = table<Override>("COMPILER_OPT_FORCED");
+    S.Skipped = table<Skip>("COMPILER_OPT_SKIPPED");
     if (const char *Path = std::getenv("COMPILER_OPT_LOG"))
       S.LogPath = Path;
     if (const char *Seed = std::getenv("COMPILER_OPT_SEED"))

@@ -1,4 +1,5 @@
 #include "session.h"
+#include "survey.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -28,7 +29,7 @@ Functions &ModuleState::functions() {
   // The module of a full link is the whole program, and its own best census.
   const bool Whole = Now == Phase::FullLink && model().KnowsPhases;
   if (!Known)
-    Known.emplace(M, Whole ? ArrayRef<Facts>() : Tables.Census);
+    survey(M, Known.emplace(M, Whole ? ArrayRef<Facts>() : Tables.Census));
   return *Known;
 }
 

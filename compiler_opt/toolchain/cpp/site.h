@@ -20,6 +20,8 @@ struct Site {
   UseCounts &FunctionUses, &LocalUses; // the latter for values of the caller
   Phase Now;
   bool InRound; // of a full LTO link, before the link's own inliner
+  const llvm::Triple &Target;
+  llvm::function_ref<bool()> HeuristicInlines;
   std::optional<Uses> CalleeUses = {};
 
   const Body &calleeBody() {
