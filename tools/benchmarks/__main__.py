@@ -23,6 +23,7 @@ PARTS = {
     "scale": "memory and time of training on ten times the train split",
     "opcodes": "whether the callee's opcode histogram helps",
     "pretrained": "the shipped policies on the test split",
+    "kinds": "`pretrained` at -Os, in shared libraries, in firmware and in Wasm",
     "tuning": "`run` with 5,000 compiles, and what survives a later release",
 }
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import functools
 import os
-import re
 import resource
 import shutil
 import statistics
@@ -18,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks import valgrind
 from benchmarks.bench import Bench, table
 from benchmarks.sources import compile_variants
 from compiler_opt.corpus.catalogue import PublicProject, public_projects
@@ -190,13 +190,7 @@ def _children_seconds() -> float:
 
 
 def _instructions(program: Path, run: Run) -> int | None:
-    """How many it executes, which a busy machine does not disturb. None without Valgrind."""
-    if not shutil.which("valgrind"):
-        return None
-    counts = program.with_suffix(".cachegrind")
-    tool = ["valgrind", "--tool=cachegrind", "--cache-sim=no", f"--cachegrind-out-file={counts}"]
-    _run([*tool, program], run)
-    return int(re.findall(r"^summary: (\d+)", counts.read_text(), re.MULTILINE)[0])
+    return valgrind.instructions(lambda tool: _run([*tool, program], run))
 
 
 def _shipped_bytes(program: Path) -> int:

@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from benchmarks import valgrind
 from compiler_opt.corpus.catalogue import public_projects
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
@@ -79,6 +80,8 @@ ROWS = {
 class Built:
     shipped_bytes: int
     printed: str  # its SHA-256
+    instructions: int | None = None  # that it executes; known for native programs
+    peak_stack: int | None = None
 
 
 class Program:
@@ -106,13 +109,20 @@ class Program:
         _run(["cmake", "--build", folder, "--parallel", str(Workers().count)])
         program = str(folder / ("client" if self.row.library else self.name))
         command = [program if word == "{}" else word for word in self.row.command]
-        printed = _run(command, (self.root / self.row.stdin).read_bytes())
+        stdin = (self.root / self.row.stdin).read_bytes()
+        printed = _run(command, stdin)
         if not printed:
             raise SystemExit(f"{program} prints nothing")
-        return Built(self._shipped_bytes(folder / self.artefact), sha256(printed).hexdigest())
+        costs = [
+            cost(lambda tool: _run([*tool, *command], stdin))
+            for cost in (valgrind.instructions, valgrind.peak_stack)
+            if command[0] == program
+        ]
+        size = self._shipped_bytes(folder / self.artefact)
+        return Built(size, sha256(printed).hexdigest(), *costs)
 
-    def check(self, plain: Built, policy: Path, reported: Any) -> int:
-        """The shipped bytes of a fresh build with `policy`, a policy.cmake.
+    def check(self, plain: Built, policy: Path, reported: Any) -> Built:
+        """A fresh build with `policy`, a policy.cmake.
 
         It must print what the plain build did, and `reported`, the product's figures for the
         artefact, must be right to the byte.
@@ -124,7 +134,7 @@ class Program:
         sizes = (plain.shipped_bytes, built.shipped_bytes)
         if (reported["heuristic"], reported["policy"]) != sizes:
             raise SystemExit(f"{policy} takes {self.name} from and to {sizes}, not {reported}")
-        return built.shipped_bytes
+        return built
 
     def _shipped_bytes(self, artefact: Path) -> int:
         """By LLVM's tools, which share no code with the product."""

@@ -83,7 +83,7 @@ def measure(bench: Bench) -> str:
         (reported,) = watched.result["artefacts"]
         return {
             "heuristic": plain.shipped_bytes,
-            "policy": program.check(plain, out / "policy.cmake", reported),
+            "policy": program.check(plain, out / "policy.cmake", reported).shipped_bytes,
             **dataclasses.asdict(watched),
         }
 

@@ -27,10 +27,18 @@ class Measured:
     lto: str
     way: str
     modules: int
-    heuristic: int
-    policy: int
+    plain: Built
+    rebuilt: Built
     watched: Watched
     resumed: bool  # if so, the times are those of the last part alone
+
+    @property
+    def heuristic(self) -> int:
+        return self.plain.shipped_bytes
+
+    @property
+    def policy(self) -> int:
+        return self.rebuilt.shipped_bytes
 
     @property
     def label(self) -> list[str]:
@@ -82,7 +90,7 @@ def measure(bench: Bench) -> str:
         for way in options.ways
     ]
     curves = [_against_time(m) for m in found if m.row in _LARGE and m.training.get("curve")]
-    return "\n".join([_sizes(found), _gains(found), _costs(found), *curves])
+    return "\n".join([_sizes(found), _gains(found), _running(found), _costs(found), *curves])
 
 
 def _prepare(bench: Bench, program: Program) -> tuple[Built, Any]:
@@ -111,11 +119,12 @@ def _measure(bench: Bench, program: Program, way: str) -> Measured:
     applied = bench.remember(key, apply)
     watched = Watched(**applied["watched"])
     (reported,) = watched.result["artefacts"]
-    policy = bench.remember(
-        f"{key}-rebuilt", lambda: program.check(plain, out / "policy.cmake", reported)
+    rebuilt = bench.remember(
+        f"{key}-rebuilt",
+        lambda: dataclasses.asdict(program.check(plain, out / "policy.cmake", reported)),
     )
-    sizes = (plain.shipped_bytes, policy)
-    return Measured(program.name, program.lto, way, modules, *sizes, watched, applied["resumed"])
+    builds = (plain, Built(**rebuilt))
+    return Measured(program.name, program.lto, way, modules, *builds, watched, applied["resumed"])
 
 
 def _apply(bench: Bench, way: str, corpus: str, out: Path, flags: Sequence[object]) -> Watched:
@@ -159,6 +168,21 @@ def _gains(found: Sequence[Measured]) -> str:
         if m.training and (gains := m.training["evaluation"]["gains"])
     ]
     return table(["row", "LTO", "way", *_GAINS.values()], lines) if lines else ""
+
+
+def _running(found: Sequence[Measured]) -> str:
+    lines = [
+        [
+            *m.label,
+            f"{m.plain.instructions:,}",
+            f"{m.rebuilt.instructions / m.plain.instructions - 1:+.2%}",
+            f"{m.plain.peak_stack:,}",
+            f"{m.rebuilt.peak_stack:,}",
+        ]
+        for m in found
+        if m.plain.instructions
+    ]
+    return table(["row", "LTO", "way", "instructions", "policy", "peak stack", "policy"], lines)
 
 
 def _costs(found: Sequence[Measured]) -> str:
