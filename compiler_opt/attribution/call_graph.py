@@ -33,6 +33,7 @@ class CallGraph:
         self.callers = np.concatenate([ids[log.sites["caller"]] for ids, log in pairs])
         self.callees = np.concatenate([ids[log.sites["callee"]] for ids, log in pairs])
         self.starts = np.cumsum([0, *map(len, self.logs)])
+        self._first_in_links = sum(map(len, self.logs[: len(build.compiled)]))
         self.costs = objective.costs(build)
         self.counts_data = objective.shares_functions  # which only a link can discard
         self._folding = objective.shares_functions and any(link.folds for link in build.linked)
@@ -54,6 +55,27 @@ class CallGraph:
         return np.array([self.is_live(caller) for caller in callers.tolist()], np.bool_)[positions]
 
     @functools.cached_property
+    def unanimous(self) -> NDArray[np.intp]:
+        """In order, a live row for each edge of each log that was decided one way throughout.
+
+        One table serves all the modules of a link, so the links' logs must agree with each other.
+        """
+        rows = np.flatnonzero(self.live)
+        logs = np.searchsorted(self.starts, rows, side="right") - 1
+        order = np.lexsort((logs, self.callers[rows], self.callees[rows]))
+        rows, logs = rows[order], logs[order]
+
+        def begins(places: NDArray[np.intp]) -> NDArray[np.bool_]:
+            columns = (self.callees[rows], self.callers[rows], places)
+            differs = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+            return np.append(True, differs)[: len(rows)]
+
+        group = np.cumsum(begins(np.minimum(logs, len(self.build.compiled)))) - 1
+        inlined = np.bincount(group, self.sites["inline"][rows])
+        agreed = (inlined == 0) | (inlined == np.bincount(group))
+        return np.sort(rows[agreed[group] & np.roll(begins(logs), -1)])
+
+    @functools.cached_property
     def copies(self) -> NDArray[np.float32]:
         """For each row, how many shipped functions hold its caller's code; one or more if live."""
         callers, positions = np.unique(self.callers, return_inverse=True)
@@ -64,14 +86,22 @@ class CallGraph:
         """Whether any copy of its code is shipped. The estimate discards nothing."""
         return not (self.build.project.links and self.costs.keys().isdisjoint(self.reach(function)))
 
+    @functools.cached_property
+    def _inline(self) -> list[bool]:
+        return self.sites["inline"].tolist()  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def _log_of(self) -> list[int]:
+        return [at for at, log in enumerate(self.logs) for _ in range(len(log))]
+
     def inlines(self, rows: Sequence[int]) -> bool:
         """Whether these decisions leave no call standing.
 
         A call that is kept is asked about again in each copy, so one "no" settles it. But what an
         LTO link decides overrules what was decided before the link.
         """
-        in_links = [row for row in rows if row >= self.starts[len(self.build.compiled)]]
-        return bool(self.sites["inline"][in_links or rows].all())
+        in_links = [row for row in rows if row >= self._first_in_links]
+        return all(map(self._inline.__getitem__, in_links or rows))
 
     @functools.cached_property
     def inlined_into(self) -> Mapping[int, set[int]]:
@@ -153,7 +183,7 @@ class CallGraph:
         return self.logs[module].names[index]
 
     def modules_of(self, rows: Iterable[int]) -> set[int]:
-        return set((np.searchsorted(self.starts, list(rows), side="right") - 1).tolist())
+        return set(map(self._log_of.__getitem__, rows))
 
     def values(self, names: list[str]) -> NDArray[np.float32]:
         """The values of the named features, with a row for each decision."""

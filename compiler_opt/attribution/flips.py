@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.policy.policy import Override
 
 _POPULARITY = 0.5  # a callee with n calls is flipped n ** this times as readily as one with one
 
@@ -34,8 +34,18 @@ class Flip:
     inlines_all: bool  # whether it leaves no call to them standing
 
 
-def parts_of(graph: CallGraph, callees: Sequence[int]) -> list[Part]:
+_PARTS: MutableMapping[CallGraph, dict[tuple[int, ...], list[Part]]] = weakref.WeakKeyDictionary()
+
+
+def parts_of(graph: CallGraph, callees: tuple[int, ...]) -> list[Part]:
     """Groups the calls to `callees` into parts, each set to reverse the build's decision."""
+    known = _PARTS.setdefault(graph, {})
+    if callees not in known:
+        known[callees] = _parts_of(graph, callees)
+    return known[callees]
+
+
+def _parts_of(graph: CallGraph, callees: Sequence[int]) -> list[Part]:
     groups: list[tuple[set[int], set[int]]] = []
     group_of: dict[int, int] = {}
     for caller in sorted({c for callee in callees for c in graph.rows.get(callee, ())}):
@@ -157,63 +167,3 @@ def flips_between(before: CallGraph, after: CallGraph) -> list[Flip]:
         chosen = [part for part in every if not callers.isdisjoint(part.callers)]
         flips.append(flip_of(callees, chosen, every))
     return flips
-
-
-def overrides_for(graph: CallGraph, flips: Sequence[Flip]) -> dict[int, list[Override]]:
-    """By index in `graph.logs`: what forces these flips. Untouched logs are left out."""
-    forced = collections.defaultdict(list)
-    for flip in flips:
-        for callee in flip.callees:
-            homes = dict(graph.places[callee])
-            for part in flip.parts:
-                modules = graph.modules_of(rows_of(graph, (callee,), part.callers))
-                # A kept call is copied along with its caller, and must be kept there too.
-                for holder in sorted(part.region):
-                    for module, index in graph.places[holder]:
-                        log = graph.logs[module]
-                        if module in modules:
-                            name = log.names[homes[module]]
-                            fingerprint = int(log.functions["fingerprint"][homes[module]])
-                        elif modules and module >= len(graph.build.compiled) and not part.inline:
-                            # It was inlined before the LTO link, which would now do it instead.
-                            name, fingerprint = graph.name(callee), 0
-                        else:
-                            continue
-                        forced[module].append(
-                            Override(log.names[index], name, part.inline, fingerprint)
-                        )
-    for module, override in _pins(graph, flips, forced.keys()) if forced else ():
-        forced[module].append(override)
-    return dict(forced)
-
-
-def _pins(
-    graph: CallGraph, flips: Sequence[Flip], modules: Collection[int]
-) -> list[tuple[int, Override]]:
-    """Holds every other call, in these modules and in the LTO links, as the build decided it.
-
-    A flip changes what the policy sees elsewhere, such as how many calls a callee has left. If the
-    policy could react, the bytes that it moved would be credited to unrelated flips.
-    """
-    flipped = {
-        callee: frozenset().union(*(part.region for part in flip.parts))
-        for flip in flips
-        for callee in flip.callees
-    }
-    inline, links = graph.sites["inline"].tolist(), len(graph.build.compiled)
-    log_of = np.repeat(np.arange(len(graph.logs)), np.diff(graph.starts)).tolist()
-    callers, callees = graph.sites["caller"].tolist(), graph.sites["callee"].tolist()
-    fingerprints = [log.functions["fingerprint"].tolist() for log in graph.logs]
-    pins = []
-    for callee, edges in graph.rows.items():
-        for caller in edges.keys() - flipped.get(callee, frozenset()):
-            # One table serves all modules of a link, so there they must agree.
-            answers = collections.defaultdict(set)
-            for row in edges[caller]:
-                answers[min(log_of[row], links)].add(inline[row])
-            for at, row in {log_of[row]: row for row in edges[caller]}.items():
-                if (at >= links or at in modules) and len(answers[min(at, links)]) == 1:
-                    names, index = graph.logs[at].names, callees[row]
-                    pin = (names[callers[row]], names[index], inline[row], fingerprints[at][index])
-                    pins.append((at, Override(*pin)))
-    return pins

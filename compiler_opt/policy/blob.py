@@ -116,9 +116,23 @@ def encode_for_launcher(policy: Policy) -> bytes:
     return b"".join([*parts, encode_network(policy if any(decides) else None)])
 
 
-def encode_forced(overrides: Iterable[Override]) -> bytes:
-    """Overrides for one compile, or for every module of one link. They precede the policy's own."""
-    return _override_table(overrides, exact=False).tobytes()
+def encode_forced(overrides: Iterable[Override], more: Sequence[NDArray[Any]] = ()) -> bytes:
+    """Overrides for one compile, or for every module of one link. They precede the policy's own.
+
+    `more` are from `keyed`. Of the entries that fit a call, the plugin takes the last.
+    """
+    table = np.concatenate([_override_table(overrides, exact=False), *more])
+    return table[np.argsort(table["key"], kind="stable")].tobytes()
+
+
+def keyed(
+    callers: NDArray[Any], callees: NDArray[Any], fingerprints: NDArray[Any], inline: NDArray[Any]
+) -> NDArray[Any]:
+    """Overrides for functions whose name keys are known."""
+    table = np.zeros(len(inline), _OVERRIDE)
+    table["key"] = edge_key(callers, callees)
+    table["fingerprint"], table["inline"] = fingerprints, inline
+    return table
 
 
 def encode_skipped(discarded: Mapping[int, bool]) -> bytes:

@@ -73,6 +73,16 @@ class Build:
             total.update(binary.data_bytes())
         return total
 
+    @functools.cached_property
+    def frames(self) -> Mapping[bytes, int]:
+        """For each name in the binaries, the largest stack frame of a function of that name."""
+        kept = {symbol.name for _, binary in self.binaries() for symbol in binary.functions()}
+        found = [pair for module in self.compiled for pair in module.frames()]
+        for made in (made for linked in self.linked.values() for made in linked.lto_objects):
+            found += read_sizes(made).frames().items()
+        by_size = sorted(found, key=lambda pair: pair[1])
+        return {name.partition(b".")[0]: size for name, size in by_size if name in kept}
+
     def users(self, names: Collection[bytes]) -> Mapping[bytes, set[int]]:
         """For each of these symbols: the ids of the shipped functions that refer to it."""
         found: dict[bytes, set[int]] = collections.defaultdict(set)

@@ -88,17 +88,7 @@ def _worst(frames: Iterable[Frame]) -> tuple[Frame, ...]:
 
 
 def _grown_frames(before: Build, after: Build) -> Iterator[Frame]:
-    old, new = _frames(before), _frames(after)
+    old, new = before.frames, after.frames
     for name in sorted(old.keys() & new.keys()):
         if new[name] > old[name]:
             yield Frame(os.fsdecode(name), old[name], new[name])
-
-
-def _frames(build: Build) -> dict[bytes, int]:
-    """For each name in the binaries, the largest frame of a function of that name."""
-    kept = {symbol.name for _, binary in build.binaries() for symbol in binary.functions()}
-    found = [pair for module in build.compiled for pair in module.frames()]
-    for linked in build.linked.values():
-        found += [pair for made in linked.lto_objects for pair in read_sizes(made).frames().items()]
-    by_size = sorted(found, key=lambda pair: pair[1])
-    return {name.partition(b".")[0]: size for name, size in by_size if name in kept}

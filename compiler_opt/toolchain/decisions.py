@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from compiler_opt.errors import CompilerOptError
 
 Phase = Literal["no-lto", "thin-pre-link", "thin-link", "full-pre-link", "full-link"]
+Keys = TypeVar("Keys", int, NDArray[Any])
 PHASES: tuple[Phase, ...] = get_args(Phase)
 LINK_PREFIX = "link:"  # starts the source of a module in a link, unless the policy has no phases
 
@@ -81,6 +83,7 @@ def numpy_dtype(c_type: str) -> str:
     return _DTYPES.get(c_type, c_type.removesuffix("_t"))
 
 
+@functools.lru_cache(maxsize=1 << 17)
 def name_key(name: str | bytes, *, exact: bool = False) -> int:
     """The hash by which the plugin knows a function, the same in every phase and every link.
 
@@ -94,7 +97,7 @@ def name_key(name: str | bytes, *, exact: bool = False) -> int:
     return int.from_bytes(hashlib.md5(data, usedforsecurity=False).digest()[:8], "little")
 
 
-def edge_key(caller: int, callee: int) -> int:
+def edge_key(caller: Keys, callee: Keys) -> Keys:
     """The hash of a call edge (`mix` in cpp/functions.h). Caller 0 stands for every caller."""
     mask = (1 << 64) - 1
     return (((caller << 23 | caller >> 41) & mask) ^ callee) * 0x9E3779B97F4A7C15 & mask

@@ -70,8 +70,7 @@ def test_a_waiting_clang_that_was_killed_costs_no_compile(each_llvm, warm, modul
     assert again.object_file == first.object_file
 
 
-def test_a_static_program_is_started_as_usual(llvm, tmp_path, monkeypatch):
-    monkeypatch.setattr(type(llvm), "clang", property(lambda _: ZIG))
-    with contextlib.closing(WarmClangs(llvm)) as static:
+def test_a_static_program_is_started_as_usual(llvm, tmp_path):
+    with contextlib.closing(WarmClangs(dataclasses.replace(llvm, clang=ZIG))) as static:
         done = static.run([ZIG, "version"], process.Limits(), env={}, cwd=tmp_path)
     assert (done.status, done.stdout.count(b".")) == (0, 2)

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Credit, Effect, effects
-from compiler_opt.attribution.flips import Flip, candidates, choose_flips, overrides_for, rows_of
+from compiler_opt.attribution.flips import Flip, candidates, choose_flips, rows_of
+from compiler_opt.attribution.forcing import tables_for
 from compiler_opt.attribution.prospects import expected_gains
 from compiler_opt.attribution.unshipped import unshipped
 from compiler_opt.learn.settings import CounterfactualSettings
 from compiler_opt.policy import blob
-from compiler_opt.policy.policy import Override
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
@@ -50,28 +50,14 @@ def build_flipped(
     assert isinstance(advisor, PluginAdvisor)
     made: list[Sequence[Flip]] = []
 
-    def forcing(overrides: Sequence[Override], skipped: Mapping[int, bool]) -> Advisor:
-        return dataclasses.replace(
-            advisor, forced=blob.encode_forced(overrides), skipped=blob.encode_skipped(skipped)
-        )
+    def forcing(forced: bytes, skipped: Mapping[int, bool]) -> Advisor:
+        return dataclasses.replace(advisor, forced=forced, skipped=blob.encode_skipped(skipped))
 
     def changes(graph: CallGraph, chosen: Sequence[Flip]) -> Changes:
         made.append(chosen)
-        forced, modules = overrides_for(graph, chosen), len(graph.build.compiled)
-        # One table serves all modules of a link, in which a callee's fingerprint can differ.
-        in_links = [
-            dataclasses.replace(override, fingerprint=0)
-            for log, overrides in forced.items()
-            if log >= modules
-            for override in overrides
-        ]
-        skipped = unshipped(graph, chosen)
+        (in_modules, in_links), skipped = tables_for(graph, chosen), unshipped(graph, chosen)
         wanted = Changes(
-            {
-                module: forcing(overrides, skipped.get(module, {}))
-                for module, overrides in forced.items()
-                if module < modules
-            },
+            {at: forcing(table, skipped.get(at, {})) for at, table in in_modules.items()},
             forcing(in_links, {}) if in_links else None,
         )
         return wanted if builder.cost(graph.build, wanted) <= builder.budget.left else Changes()

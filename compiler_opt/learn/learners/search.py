@@ -10,7 +10,8 @@ import numpy as np
 
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Effect, credits, credits_of, effects
-from compiler_opt.attribution.flips import Flip, overrides_for
+from compiler_opt.attribution.flips import Flip
+from compiler_opt.attribution.forcing import overrides_for
 from compiler_opt.attribution.prospects import last_calls
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.policy.policy import Override, Policy
