@@ -26,6 +26,7 @@ def split_columns(
 def vocabulary_of(features: Sequence[Feature], values: NDArray[np.float32]) -> Vocabulary:
     """The vocabulary of decisions that are already in memory."""
     ranks = np.linspace(0, 1, BUCKETS)
+    values = values + np.float32(0)  # which makes -0 into 0; a sort may put the two in any order
     return {
         name: np.sort(columns, axis=None)[np.rint(ranks * (columns.size - 1)).astype(int)]
         for name, columns in split_columns(features, values).items()

@@ -125,6 +125,12 @@ def test_format_1_still_opens_and_a_later_one_is_refused(tmp_path):
         load_vocabulary(tmp_path, HEAT)
 
 
+def test_a_vocabulary_has_one_zero():
+    values = np.array([[-0.0], [0.0], [-0.0], [1.0]], np.float32)
+    (quantiles,) = vocabulary_of([Feature("x")], values).values()
+    assert not np.signbit(quantiles).any()
+
+
 def test_the_default_vocabulary_has_every_feature_and_no_label():
     features = (*feature_set("extended"), *OPTIONAL_FEATURES, *SUPERSEDED.values())
     assert {path.stem for path in DEFAULT_FOLDER.glob("*.buckets")} == {f.name for f in features}

@@ -187,6 +187,8 @@ class RunState:
         checkpoint.restore_builder(self.builder)
         self.builder.budget.clock.earlier = self.tally.seconds
         self.policy, self.best = checkpoint.get_policy("policy"), checkpoint.get_policy("best")
+        # An upgrade may have given the shipped policy other features than the run began with.
+        self.recipe = dataclasses.replace(self.recipe, features=self.policy.features)
         baseline = Checkpoint.load(self._checkpoint.with_name("baseline.npz"))
         self.baseline = baseline.get_builds("baseline", self.plan.judged, self.builder)
         self.builds = checkpoint.get_builds("builds", self.plan.training, self.builder)
