@@ -14,7 +14,8 @@ from support import SOURCES
 
 from compiler_opt import api
 from compiler_opt.learn.run.checkpoint import digest_policy
-from compiler_opt.policy.storage import load_policy
+from compiler_opt.learn.run.state import RunState
+from compiler_opt.policy.storage import SHIPPED, load_policy, policy_folder
 from compiler_opt.rollout.pool import LocalPool
 
 OPTIONS = {"compiles": 60, "release": False, "gin_bindings": ["Counterfactual.steps = 50"]}
@@ -120,6 +121,21 @@ def test_a_larger_budget_goes_on_and_spends_only_the_difference(shop):
     assert 0 < len(compiled) <= 90 - before.training.compiles
     assert after.training.curve[0].linked_percent == before.training.evaluation.total.linked_percent
     assert after.artefacts[0].policy == shop.with_policy() <= before.artefacts[0].policy
+
+
+def test_a_run_from_an_older_shipped_policy_resumes_and_goes_on(shop):
+    whole, stopped, save = shop.place / "whole", shop.place / "stopped", RunState.save
+
+    def save_and_stop(run):
+        save(run)
+        raise KeyboardInterrupt
+
+    with mock.patch.dict(SHIPPED, extended=policy_folder("pretrained-1")):
+        before, _ = shop.run(whole)
+        with mock.patch.object(RunState, "save", save_and_stop), pytest.raises(KeyboardInterrupt):
+            shop.run(stopped)
+    assert shop.run(stopped)[0].artefacts == before.artefacts
+    assert shop.run(stopped, compiles=90)[0].artefacts[0].policy <= before.artefacts[0].policy
 
 
 def test_a_newer_clang_keeps_the_policy_and_measures_everything_again(corpus, tmp_path, cli):

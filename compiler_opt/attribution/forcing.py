@@ -37,7 +37,8 @@ def overrides_for(graph: CallGraph, flips: Sequence[Flip]) -> dict[int, list[Ove
 def tables_for(graph: CallGraph, flips: Sequence[Flip]) -> tuple[dict[int, bytes], bytes]:
     """`overrides_for`, encoded for each touched module and for the links, and made much faster."""
     forced, modules = _flipped(graph, flips), len(graph.build.compiled)
-    flipped, held = collections.defaultdict(list), collections.defaultdict(list)
+    flipped: dict[int, list[Override]] = collections.defaultdict(list)
+    held = collections.defaultdict(list)
     for at, overrides in forced.items():
         flipped[min(at, modules)] += overrides
     for at, rows in _held(graph, flips, forced.keys()).items():

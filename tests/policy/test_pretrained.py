@@ -1,8 +1,11 @@
 """The shipped policies, on code that took no part in making them."""
 
+import re
+
 import pytest
 
 from compiler_opt.corpus.catalogue import public_projects
+from compiler_opt.learn.pretraining.corpus import KINDS
 from compiler_opt.policy.storage import load_policy, policy_folder, save_policy
 
 NAMES = ["pretrained", "pretrained-llvm"]
@@ -20,7 +23,8 @@ def test_it_is_small_and_holds_no_names(name):
 def test_it_was_trained_and_selected_apart_from_the_test_split(name):
     provenance = load_policy(name).provenance
     for key, split in (("projects", "wide"), ("selected_on", "holdout")):
-        assert set(provenance[key]) == {project.name for project in public_projects([split])}
+        projects = {re.sub(f"-({'|'.join(KINDS)})$", "", build) for build in provenance[key]}
+        assert projects == {project.name for project in public_projects([split])}
 
 
 @pytest.mark.parametrize("name", NAMES)

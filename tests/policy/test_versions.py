@@ -12,6 +12,7 @@ from compiler_opt.policy.storage import load_policy, policy_folder
 # The starts of the SHA-256 of policy.json and arrays.npz. New weights get a new name and a new row.
 RELEASED = {
     "pretrained-1": ("6b33e6544a6156cd", "55019ec7d73e77c1"),
+    "pretrained-2": ("f3f856d2c9094473", "cd6825327dc516b3"),
     "pretrained-llvm-1": ("f16dc7d10b9f2e92", "8eecfd351ba82f04"),
 }
 
@@ -24,7 +25,7 @@ def test_a_released_policy_never_changes(name):
 
 
 def test_the_bare_name_moves_on_and_the_numbered_one_stays(tmp_path, monkeypatch):
-    for name in RELEASED:
+    for name in ("pretrained-1", "pretrained-llvm-1"):
         shutil.copytree(policy_folder(name), tmp_path / name)
     monkeypatch.setattr(versions, "FOLDER", tmp_path)
     assert versions.next_name("extended") == "pretrained-2"

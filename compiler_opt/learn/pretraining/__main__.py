@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import functools
-import multiprocessing
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from compiler_opt.corpus.fetch import fetch
+from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.features.vocabulary import DEFAULT_FOLDER, save_vocabulary
-from compiler_opt.learn.pretraining.collector import collect
-from compiler_opt.learn.pretraining.refit import FEATURES
-from compiler_opt.learn.pretraining.shipping import ship
-from compiler_opt.learn.pretraining.workspace import Workspace, build_time
-from compiler_opt.policy.storage import SHIPPED
+from compiler_opt.learn.pretraining.corpus import HOLDOUT, TRAINING, builds_of
+from compiler_opt.learn.pretraining.rounds import do_round
+from compiler_opt.learn.pretraining.workspace import Workspace
+from compiler_opt.policy.versions import FAMILIES, FOLDER
+from compiler_opt.toolchain.llvm import find_llvm
 
 
 def main() -> None:
@@ -27,29 +23,21 @@ def main() -> None:
     parser.add_argument("--holdout", nargs="+", metavar="CORPUS", help="default: that split")
     parser.add_argument("--out", type=Path, help="write here, not beside what is shipped")
     arguments = parser.parse_args()
-    folder, out = arguments.folder.absolute(), arguments.out
+    folder, llvm = arguments.folder.absolute(), find_llvm()
 
-    def fetched(split: str) -> list[Path]:
-        if not (folder / split).exists():
-            fetch(split, folder / split)
-        return [folder / split]
+    def projects(given: list[str] | None, usual: Mapping[str, str]) -> list[Project]:
+        return load_projects(given, llvm) if given else builds_of(llvm, folder / "corpora", usual)
 
     workspace = Workspace(
-        folder, arguments.train or fetched("wide"), arguments.holdout or fetched("holdout")
+        folder, projects(arguments.train, TRAINING), projects(arguments.holdout, HOLDOUT)
     )
-    projects = sorted([*workspace.training, *workspace.holdout], key=build_time, reverse=True)
-    _side_by_side(workspace.trace_heuristic, projects)
-    vocabulary = workspace.vocabulary()
-    _side_by_side(functools.partial(collect, workspace), FEATURES)
-    _side_by_side(functools.partial(ship, workspace, out or SHIPPED["llvm"].parent), FEATURES)
-    save_vocabulary(vocabulary, out / "vocab" if out else DEFAULT_FOLDER.resolve())
+    for number in range(workspace.schedule.rounds):
+        do_round(workspace, number)
 
+    from compiler_opt.learn.pretraining.shipping import ship  # TensorFlow, which workers can spare
 
-def _side_by_side(work: Callable[[Any], None], tasks: Iterable[Any]) -> None:
-    """The first failure ends them all, or a collector would wait for the other for ever."""
-    with multiprocessing.get_context("spawn").Pool(len(FEATURES)) as pool:
-        for _ in pool.imap_unordered(work, tasks):
-            pass
+    for kind in FAMILIES:
+        ship(workspace, arguments.out or FOLDER, kind)
 
 
 if __name__ == "__main__":

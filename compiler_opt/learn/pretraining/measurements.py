@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,27 +11,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.credit import Credit, credits
+from compiler_opt.attribution.census import informed
+from compiler_opt.attribution.credit import Credit, credits_of
 from compiler_opt.attribution.flips import Flip
-from compiler_opt.features.quantiles import split_columns
-from compiler_opt.features.spec import LINK_FEATURES, OPTIONAL_FEATURES, Feature, feature_set
+from compiler_opt.features.spec import (
+    GENERAL_FEATURES,
+    LINK_FEATURES,
+    LLVM_FEATURES,
+    NAME_FEATURES,
+    PLUGIN_FEATURES,
+    SUPERSEDED,
+    Feature,
+    Source,
+)
+from compiler_opt.learn.learners.explorer import Trial
 from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.policy.census import Census
 from compiler_opt.policy.scaling import Floats
 
-LOGGED = tuple(dict.fromkeys(feature_set("extended") + OPTIONAL_FEATURES + LINK_FEATURES))
+LOGGED = (*LLVM_FEATURES, *PLUGIN_FEATURES, *NAME_FEATURES, *LINK_FEATURES, *GENERAL_FEATURES)
 _NAMES = [feature.name for feature in LOGGED]
+_COUNTED = [feature.name for feature in LOGGED if feature.source is Source.CENSUS]
+_SUCCESSORS = {old.name: name for name, old in SUPERSEDED.items()}
 _MOST_ROWS = 3  # for one measurement; copies of a decision teach little more
-_ANCHORS = 3000  # for one build
+_ANCHORS = 1500  # for one build
 
 FACTS = np.dtype(
     [
         ("project", "<u2"),
         ("round", "<u2"),
         ("callee", "<u8"),
-        (
-            "bytes",
-            "<f4",
-        ),  # saved by inlining; for an anchor, the estimated bytes that it stands for
+        ("bytes", "<f4"),  # saved by inlining; for an anchor, the estimated bytes behind it
         ("calls", "<f4"),  # that the row stands for
         ("coverage", "<f4"),  # their share of all calls to the callee
         ("heuristic", "?"),
@@ -42,12 +53,15 @@ FACTS = np.dtype(
 
 @dataclass(frozen=True)
 class Rows:
-    values: Floats  # of LOGGED
+    """Decisions, each as a policy sees it without a census and with one."""
+
+    values: Floats  # of LOGGED, without a census
+    counted: Floats  # of the census's features, with one
     facts: NDArray[Any]  # of FACTS
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:
-        return Rows(*(np.concatenate([vars(p)[key] for p in parts]) for key in ("values", "facts")))
+        return Rows(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 
     @staticmethod
     def read(checkpoint: Checkpoint, name: str) -> Rows:
@@ -56,19 +70,26 @@ class Rows:
     def write(self, checkpoint: Checkpoint, name: str) -> None:
         checkpoint.put_arrays(name, vars(self))
 
-    def columns(self, features: Sequence[Feature]) -> Floats:
-        columns = split_columns(LOGGED, self.values)
-        return np.concatenate([columns[feature.name] for feature in features], axis=1)
+    def only(self, chosen: NDArray[Any]) -> Rows:
+        return Rows(*(array[chosen] for array in vars(self).values()))
+
+    def column(self, name: str, census: bool = False) -> Floats:
+        if census and name in _COUNTED:
+            return self.counted[:, _COUNTED.index(name)]
+        return self.values[:, _NAMES.index(_SUCCESSORS.get(name, name))]
+
+    def columns(self, features: Sequence[Feature], census: bool = False) -> Floats:
+        return np.array([self.column(feature.name, census) for feature in features]).T
 
 
-NO_ROWS = Rows(np.zeros((0, sum(f.width for f in LOGGED)), np.float32), np.zeros(0, FACTS))
+NO_ROWS = Rows(
+    np.zeros((0, len(_NAMES)), np.float32),
+    np.zeros((0, len(_COUNTED)), np.float32),
+    np.zeros(0, FACTS),
+)
 
 
-def all_values(graph: CallGraph) -> Floats:
-    return graph.values(_NAMES)
-
-
-def anchors(graph: CallGraph, random: np.random.Generator) -> Rows:
+def anchors(graph: CallGraph, census: Census, random: np.random.Generator) -> Rows:
     """A sample of the build's decisions, drawn in proportion to their estimated bytes."""
     estimates = graph.estimated_bytes.astype(np.float64)
     if not estimates.sum():
@@ -76,15 +97,14 @@ def anchors(graph: CallGraph, random: np.random.Generator) -> Rows:
     rows = random.choice(len(estimates), _ANCHORS, p=estimates / estimates.sum())
     facts = np.zeros(_ANCHORS, FACTS)
     facts["bytes"], facts["heuristic"] = estimates.sum() / _ANCHORS, graph.sites["heuristic"][rows]
-    return Rows(all_values(graph)[rows], facts)
+    return _rows(graph, census, rows, facts)
 
 
-def measured(
-    base: CallGraph, other: CallGraph, flips: Sequence[Flip], random: np.random.Generator
-) -> Rows:
-    """What the flips that turn `base` into `other` were worth."""
+def measured(trial: Trial, census: Census, random: np.random.Generator) -> Rows:
+    """What the flips of `trial` were worth."""
+    base, other = trial.base, trial.other
     by_flip: dict[int, list[Credit]] = {}
-    for credit in credits(base, other, flips):
+    for credit in credits_of(base, other, trial.effects):
         by_flip.setdefault(credit.flip.callees[0], []).append(credit)
     rows: dict[CallGraph, list[int]] = {base: [], other: []}
     facts: dict[CallGraph, list[tuple[Any, ...]]] = {base: [], other: []}
@@ -108,7 +128,19 @@ def measured(
         if coupled:
             amounts = (sum(credit.bytes_saved for credit in found), sum(calls), 0)
             add(base, callee, _openings(base, flip), amounts, True, True)
-    return Rows.join([Rows(all_values(g)[rows[g]], np.array(facts[g], FACTS)) for g in rows])
+    return Rows.join(
+        [_rows(g, census, np.array(rows[g], int), np.array(facts[g], FACTS)) for g in rows]
+    )
+
+
+def _rows(graph: CallGraph, census: Census, rows: NDArray[Any], facts: NDArray[Any]) -> Rows:
+    parts, places = [NO_ROWS], np.searchsorted(graph.starts, rows, side="right") - 1
+    for place in np.unique(places).tolist():
+        log, here = graph.logs[place], rows[places == place] - graph.starts[place]
+        log = dataclasses.replace(log, values=log.values[here], sites=log.sites[here])
+        counted = informed(log, census).select(_COUNTED)
+        parts.append(Rows(log.select(_NAMES), counted, facts[places == place]))
+    return Rows.join(parts)
 
 
 def _openings(graph: CallGraph, flip: Flip) -> list[int]:

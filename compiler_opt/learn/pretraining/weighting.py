@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from compiler_opt.learn.pretraining.measurements import Rows
 
 _LEAST_COVERAGE = 0.02  # so that one measured call never stands for a great many
 
 
 @dataclass(frozen=True)
 class Weighting:
-    decay: float = 0.97  # of a measurement's weight, in each round
+    decay: float = 0.85  # of a measurement's weight, in each round
     opening: float = 0.5  # share of a vanishing callee's weight that its first calls bear
     margin: float = 0.5  # bytes for each call by which a decision must beat the heuristic's
-    evenness: float = 0.7  # 1 counts each callee once, however much of it was measured
-    most_bytes: float = 2000.0  # cap on one callee's weight
+    evenness: float = 0.85  # 1 counts each callee once, however much of it was measured
+    most_bytes: float = 10_000.0  # cap on one callee's weight
+    # Of a gain before a ThinLTO link, the share that is lost by leaving the call to the link. That
+    # knows for sure when a single module defines the callee.
+    haste: float = 0.3
 
 
-def weights(facts: NDArray[Any], weighting: Weighting) -> NDArray[np.float64]:
-    """For each row of `facts`, the bytes that its project would save by inlining such calls."""
+def weights(rows: Rows, weighting: Weighting) -> NDArray[np.float64]:
+    """For each row, the bytes that its project would save by inlining such calls."""
+    facts = rows.facts
     fresh = weighting.decay ** (facts["round"].max() - facts["round"].astype(np.float64))
     _, callee = np.unique(facts["callee"] + facts["project"], return_inverse=True)
     saved = facts["bytes"] + weighting.margin * facts["calls"] * np.where(facts["heuristic"], 1, -1)
+    can_wait = (rows.column("phase_is_pre_link") > 0) & (rows.column("callee_modules", True) == 1)
+    saved = saved * np.where(can_wait & (saved > 0) & ~facts["heuristic"], weighting.haste, 1)
     share = np.where(facts["coupled"], 1 - weighting.opening, 1)
     saved = saved * fresh * np.where(facts["opening"], weighting.opening, share)
     # A few calls stand for all of a popular callee's, and a doubtful one is measured many times.

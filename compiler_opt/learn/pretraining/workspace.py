@@ -1,10 +1,9 @@
-"""The folder that pretraining works in: its corpora, and their builds under the heuristic."""
+"""The folder that pretraining works in: its measurements, and verdicts on the held-out projects."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt import files
-from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.corpus.format import Project, load_projects
-from compiler_opt.features.quantiles import Vocabulary, vocabulary_of
-from compiler_opt.learn.pretraining.measurements import LOGGED, Rows, all_values, anchors
+from compiler_opt.corpus.format import Project
+from compiler_opt.learn.pretraining.measurements import Rows
 from compiler_opt.learn.run import selection
 from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.run.inputs import digest_projects, record
@@ -28,113 +25,87 @@ from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation
-from compiler_opt.toolchain.compile import Advisor
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
-
-_STARTUP_BYTES = 20_000  # starting clang takes as long as compiling this much bitcode
 
 
 @dataclass(frozen=True)
 class Schedule:
-    rounds: int = 30  # of each collector
-    groups: int = 6  # rounds in one pass over the corpus
-    own_rounds: int = 24  # after these, a collector measures around a refit, to find its mistakes
-    refit_steps: int = 16_000
-    candidates: int = 3  # refits, from different seeds, among which the held-out projects choose
+    rounds: int = 3  # passes over the training projects, each under a policy fitted to the last
+    trials: int = 3  # builds with flips, for each project in a round
+    lto_trials: int = 2  # the same where a build takes an LTO link
+    steps: int = 16_000  # of a fit for shipping; one between rounds takes half
+    candidates: int = 2  # fits, from different seeds, among which the held-out projects choose
+
+
+@dataclass(frozen=True)
+class Collected:
+    """What some rounds have yielded."""
+
+    measured: Rows
+    anchors: Rows
+    sizes: NDArray[Any]  # of each training project, in bytes
+    compiles: int
 
 
 class Workspace:
-    """Refuses a `folder` whose work was done on other corpora, or with another clang."""
+    """Refuses a `folder` whose work was done on other projects, or with another clang."""
 
     def __init__(
         self,
         folder: Path,
-        training: Sequence[files.StrPath],
-        holdout: Sequence[files.StrPath],
+        training: Sequence[Project],
+        holdout: Sequence[Project],
         schedule: Schedule = Schedule(),
     ) -> None:
         self.folder, self.schedule, self.llvm = folder, schedule, find_llvm()
-        self.training, self.holdout = (load_projects(c, self.llvm) for c in (training, holdout))
-        self.groups = min(schedule.groups, len(self.training))
-        corpora = {"corpus": self.training, "validate": self.holdout}
-        digests = {name: digest_projects(projects) for name, projects in corpora.items()}
+        self.training, self.holdout = training, holdout
+        digests = {"corpus": digest_projects(training), "validate": digest_projects(holdout)}
         record(folder, {"command": "pretrain", "clang": self.llvm.version, **digests})
 
     @contextlib.contextmanager
-    def builder(self) -> Iterator[Builder]:
-        """With half of the cores, since two processes work side by side."""
-        with open_pool(Workers(jobs=max(Workers().count // 2, 1))) as pool:
+    def builder(self, jobs: int | None = None) -> Iterator[Builder]:
+        with open_pool(Workers(jobs=jobs)) as pool:
             yield Builder(pool, count_modules([*self.training, *self.holdout]))
 
-    def trace_heuristic(self, project: Project) -> None:
-        if self._baseline(project).exists():
-            return
-        with self.builder() as builder:
-            builds = builder.build([project], advisor_for(self.llvm, None, log_also=LOGGED))
-        stored = Checkpoint({"bytes": sum(map(builder.objective.size, builds))})
-        stored.put_builds("builds", builds)
-        if project in self.training:
-            graph, index = CallGraph(builds[0], builder.objective), self.training.index(project)
-            sample = anchors(graph, np.random.default_rng(index))
-            sample.facts["project"] = index
-            sample.write(stored, "anchors")
-            stored.arrays["values"] = all_values(graph)
-        stored.save(self._baseline(project))
+    def round_file(self, number: int, project: Project) -> Path:
+        return self.folder / f"state-{number}" / f"{project.name}.npz"
 
-    def vocabulary(self) -> Vocabulary:
-        """Of every decision that the heuristic makes in the training projects."""
-        path = self.folder / "state" / "vocabulary.npz"
-        if not path.exists():
-            values = [stored.arrays["values"] for stored in self._traced()]
-            Checkpoint({}, dict(vocabulary_of(LOGGED, np.concatenate(values)))).save(path)
-        return Checkpoint.load(path).arrays
+    def collected(self, rounds: int) -> Collected:
+        """Of the first `rounds`."""
+        parts: dict[str, list[Rows]] = {"measured": [], "anchors": []}
+        sizes, compiles = np.zeros(len(self.training)), 0
+        for number in range(rounds):
+            for index, project in enumerate(self.training):
+                stored = Checkpoint.load(self.round_file(number, project))
+                sizes[index], compiles = stored.facts["bytes"], compiles + stored.facts["compiles"]
+                for name, found in parts.items():
+                    found.append(Rows.read(stored, name))
+                    found[-1].facts["project"], found[-1].facts["round"] = index, number
+        return Collected(Rows.join(parts["measured"]), Rows.join(parts["anchors"]), sizes, compiles)
 
-    def first_anchors(self) -> list[Rows]:
-        return [Rows.read(stored, "anchors") for stored in self._traced()]
+    def evaluate(self, policy: Policy, projects: Sequence[Project]) -> Evaluation:
+        """On held-out `projects`. A complete result is kept, under a digest of the policy.
 
-    @functools.cached_property
-    def sizes(self) -> NDArray[Any]:
-        """Each training project's bytes under the heuristic."""
-        return np.array([stored.facts["bytes"] for stored in self._traced()])
-
-    def build(
-        self, builder: Builder, projects: Sequence[Project], advisor: Advisor
-    ) -> tuple[list[Build], Evaluation]:
-        """A module that fails under `advisor` keeps the heuristic's object, and saves nothing."""
-        stored = (Checkpoint.load(self._baseline(project)) for project in projects)
-        baseline = [b for s in stored for b in s.get_builds("builds", projects, builder)]
-        everything = (Changes.everything(build, advisor) for build in baseline)
-        builds = list(builder.rebuild(baseline, everything))
-        return builds, selection.compare(builder, baseline, builds)
-
-    def evaluate(self, policy: Policy) -> Evaluation:
-        """On the held-out projects. A complete result is kept, under a digest of the policy."""
+        A module that fails keeps the heuristic's object, and saves nothing.
+        """
         path = self.folder / "evaluations" / f"{digest_policy(policy)}.json"
         if path.exists():
             return files.decode(files.read_json(path), Evaluation, path)
         with self.builder() as builder:
-            _, evaluation = self.build(builder, self.holdout, advisor_for(self.llvm, policy))
+            baseline = [self._baseline(builder, project) for project in projects]
+            advisor = advisor_for(self.llvm, policy)
+            builds = builder.rebuild(baseline, (Changes.everything(b, advisor) for b in baseline))
+            evaluation = selection.compare(builder, baseline, list(builds))
         if not evaluation.set_aside:
             files.write_json(path, dataclasses.asdict(evaluation))
         return evaluation
 
-    def round_file(self, kind: str, number: int) -> Path:
-        return self.folder / f"state-{kind}" / f"round-{number}.npz"
-
-    def _traced(self) -> Iterator[Checkpoint]:
-        return (Checkpoint.load(self._baseline(project)) for project in self.training)
-
-    def _baseline(self, project: Project) -> Path:
-        split = "training" if project in self.training else "holdout"
-        return self.folder / "state" / f"{split}-{project.name}.npz"
-
-
-def build_time(project: Project) -> int:
-    """A guess, in bytes of bitcode."""
-    return sum(module.bitcode.stat().st_size + _STARTUP_BYTES for module in project.modules)
-
-
-def summary(evaluation: Evaluation) -> str:
-    projects = ", ".join(f"{p.name} {p.linked_percent:.2f}" for p in evaluation.projects)
-    return f"{evaluation.total.linked_percent:.2f}% ({projects})"
+    def _baseline(self, builder: Builder, project: Project) -> Build:
+        path = self.folder / "state" / f"{project.name}.npz"
+        if path.exists():
+            return Checkpoint.load(path).get_builds("builds", [project], builder)[0]
+        builds, stored = builder.build([project], advisor_for(self.llvm, None)), Checkpoint()
+        stored.put_builds("builds", builds)
+        stored.save(path)
+        return builds[0]

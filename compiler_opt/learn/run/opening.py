@@ -14,7 +14,6 @@ from compiler_opt.learn.run.earlier import EarlierRun
 from compiler_opt.learn.run.state import RunState
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.widen import reading_census
 from compiler_opt.rollout.build import logs_of
 from compiler_opt.rollout.linking import build_cost
 
@@ -65,10 +64,6 @@ def _first_policy(run: RunState, origin: Policy | None, census: Census) -> Polic
 
 def _start_afresh(run: RunState, census: Census) -> None:
     recipe, tally, origin = run.recipe, run.tally, run.recipe.start
-    # A full LTO link is the whole program already, and a sample has no census of calls.
-    counted = census.sources and "full" not in phases.lto_kinds(run.plan.training)
-    if origin and recipe.start_is_optional and counted:
-        origin = reading_census(origin)
     tally.follows_heuristic = True
     run.policy = first = _first_policy(run, origin, census)
     if recipe.link_round and any(log.phase == "full-link" for log in logs_of(run.builds)):

@@ -1,9 +1,8 @@
-"""A policy that is given the census's counts in place of one module's."""
+"""The first shipped policy, given the census's counts in place of one module's."""
 
 import numpy as np
 
-from compiler_opt.policy.storage import load_policy
-from compiler_opt.policy.widen import reading_census
+from compiler_opt.learn.pretraining.teacher import reading_census, teacher
 
 WHOLE = {
     "module_balance": "program_balance",
@@ -13,7 +12,7 @@ WHOLE = {
 
 
 def test_it_scores_the_programs_counts_as_it_scored_the_modules():
-    shipped, random = load_policy("pretrained"), np.random.default_rng(0)
+    shipped, random = teacher("extended"), np.random.default_rng(0)
     informed = reading_census(shipped)
     values = {name: random.choice(shipped.vocabulary[name], 200) for name in shipped.used_names}
     moved = values | {whole: values[own] for own, whole in WHOLE.items()}
