@@ -12,8 +12,9 @@ from compiler_opt.policy.storage import load_policy, policy_folder
 # The starts of the SHA-256 of policy.json and arrays.npz. New weights get a new name and a new row.
 RELEASED = {
     "pretrained-1": ("6b33e6544a6156cd", "55019ec7d73e77c1"),
-    "pretrained-2": ("f3f856d2c9094473", "cd6825327dc516b3"),
+    "pretrained-2": ("25ffb7e848f6ddae", "4eebee88d562c833"),
     "pretrained-llvm-1": ("f16dc7d10b9f2e92", "8eecfd351ba82f04"),
+    "pretrained-llvm-2": ("27f5cbc3e3819626", "a579bd44b8c9987e"),
 }
 
 

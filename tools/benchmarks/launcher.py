@@ -13,7 +13,7 @@ from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.link import partial_link, run_link
 from compiler_opt.toolchain.llvm import find_llvm
 
-_POLICY = "pretrained-llvm"
+_POLICY = "pretrained-llvm-1"
 _PROJECTS = ("fasttext", "cmark")  # C++ and C, from the train split
 _VARIANTS = ("plain", "plugin", "launcher")
 

@@ -36,14 +36,17 @@ class Fitting:
     coherence: float = 2.5  # weight of deciding alike about all calls to a callee that could vanish
     noise: float = 0.25  # on each input
     learning_rate: float = 2e-3
-    weight_decay: float = 1.0
+    weight_decay: float = 0.3
     hidden: tuple[int, ...] = HIDDEN_UNITS
 
 
-def refit(
-    kind: str, collected: Collected, steps: int, seed: int, fitting: Fitting = Fitting()
-) -> Policy:
+# LLVM's few features leave little to learn by heart, and noise only blurs them.
+_FITTINGS = {"extended": Fitting(), "llvm": Fitting(teaching=1.0, noise=0.05)}
+
+
+def refit(kind: str, collected: Collected, steps: int, seed: int) -> Policy:
     """A new policy with the feature set `kind`."""
+    fitting = _FITTINGS[kind]
     measured, anchors = collected.measured, collected.anchors
     if kind == "llvm":
         measured, anchors = (rows.only(_llvm_can_tell(rows)) for rows in (measured, anchors))
