@@ -52,7 +52,7 @@ def _before_link(module: Module, lto: Lto) -> Module:
 def _roots(llvm: Llvm, project: Project) -> list[str]:
     """`main`, or else a fixed choice among the functions that no other module refers to."""
     paths = [module.bitcode for module in project.modules]
-    command = (llvm.tool("llvm-nm"), "--extern-only", "--portability", *map(str, paths))
+    command = [str(llvm.tool("llvm-nm")), "--extern-only", "--portability", *map(str, paths)]
     lines = process.output_of(command, f"list the symbols of {project.name}").splitlines()
     symbols = [line.split()[:2] for line in lines if not line.endswith(":")]
     defined, imported = ({s[0] for s in symbols if s[1:] == [kind]} for kind in "TU")
