@@ -12,7 +12,8 @@ from typing import Any
 from benchmarks.bench import Bench, Watched, file_name, table
 from benchmarks.rows import LTO, ROWS, Built, Program
 
-_WAYS = ("pretrained", "adapt", "run")
+_POLICIES = ("pretrained", "pretrained-llvm")
+_WAYS = (*_POLICIES, "adapt", "run")
 _LARGE = ("sbml",)  # measured only on request, and shown against time
 _APART = ("library", "firmware", "wasm", *_LARGE)  # from the sum over programs
 _GAINS = {"link_round": "LTO round", "start": "start", "training": "training", "tuning": "tuning"}
@@ -110,7 +111,7 @@ def _measure(bench: Bench, program: Program, way: str) -> Measured:
     out = bench.run_folder(key)
 
     def apply() -> dict[str, Any]:
-        resumed = way != "pretrained" and out.exists()
+        resumed = way not in _POLICIES and out.exists()
         flags = [*budget(bench, modules), *options.run_flag] if way == "run" else []
         watched = _apply(bench, way, extracted["corpus"], out, flags)
         return {"watched": dataclasses.asdict(watched), "resumed": resumed}
@@ -130,11 +131,11 @@ def _measure(bench: Bench, program: Program, way: str) -> Measured:
 def _apply(bench: Bench, way: str, corpus: str, out: Path, flags: Sequence[object]) -> Watched:
     """Writes `out`/policy.cmake. The result has the product's own figures, as `artefacts`."""
     bench.warm_up()
-    if way != "pretrained":
+    if way not in _POLICIES:
         return bench.watch(way, corpus, "--out", out, *flags)
-    bench.command("plugin", "pretrained", "--out", out / "policy.so")
-    watched = bench.watch("evaluate", corpus, "--policy", "pretrained")
-    return dataclasses.replace(watched, result=watched.result["evaluations"]["pretrained"])
+    bench.command("plugin", way, "--out", out / "policy.so")
+    watched = bench.watch("evaluate", corpus, "--policy", way)
+    return dataclasses.replace(watched, result=watched.result["evaluations"][way])
 
 
 def _sizes(found: Sequence[Measured]) -> str:
