@@ -128,6 +128,21 @@ def test_what_plain_oz_inlines_is_free(llvm, always, tmp_path):
     assert inlined(program) == ["b2", "a"]
 
 
+def test_a_kept_call_adds_no_frame_to_each_level_of_a_recursion(each_llvm, never, tmp_path):
+    code = PRELUDE + (
+        "int f(int); static BUFFER(leaf, 8)"
+        "static int level(int n) { char b[64]; return fill(b, f(n - 1)) + 1; }"
+        "int f(int n) { return n ? fill(0, level(n)) + 1 : leaf(n); }"
+    )
+    program = Program(each_llvm, tmp_path, {"a.c": code, "main.c": MAIN})
+    both = {b"level", b"leaf"}
+    assert both & Elf(program.build(never)).frames().keys() == {b"leaf"}
+    log = parse_log(program.log("a.c"))
+    assert "level" not in {log.names[site["callee"]] for site in log.sites}
+    unbound = dataclasses.replace(never, max_frame_growth=NO_FRAME_BOUND)
+    assert both <= Elf(program.build(unbound)).frames().keys()
+
+
 @pytest.mark.parametrize("lto", ["thin", "full"])
 def test_the_bound_covers_the_compile_and_the_link_together(llvm, always, tmp_path, lto):
     files = {

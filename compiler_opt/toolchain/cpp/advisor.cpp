@@ -237,6 +237,11 @@ private:
       record(CB, V, V.Heuristic && V.Fits);
       return plainAdvice(CB, V.Heuristic && V.Fits);
     }
+    if (Stack.deepensRecursion(CB))
+      if (const Verdict V = weigh(CB, false); V.Plain && V.Fits) {
+        record(CB, V, true);
+        return plainAdvice(CB, true);
+      }
     Asked = false;
     std::unique_ptr<InlineAdvice> Given = CountingAdvisor::getAdviceImpl(CB);
     if (Asked)

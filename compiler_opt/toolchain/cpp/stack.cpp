@@ -124,6 +124,21 @@ uint64_t StackRule::frameOf(const Function &F) {
   return Entry->second = Variables + Outgoing;
 }
 
+bool StackRule::shareCycle(const Function &F, const Function &G) const {
+  auto CycleOf = [&](const Function &Member) {
+    LazyCallGraph::Node *N = Graph->lookup(Member);
+    return N ? Graph->lookupSCC(*N) : nullptr;
+  };
+  const LazyCallGraph::SCC *Own = CycleOf(F);
+  return Own && CycleOf(G) == Own;
+}
+
+bool StackRule::deepensRecursion(const CallBase &Call) const {
+  const Function &Caller = *Call.getCaller(),
+                 &Callee = *Call.getCalledFunction();
+  return Bound < Unbounded && &Caller != &Callee && shareCycle(Caller, Callee);
+}
+
 /// The bytes of variables that `F` may gain.
 uint64_t StackRule::allowanceOf(const Function &F) {
   // One variable whose address is taken turns tail recursion, which needs no
@@ -133,18 +148,13 @@ uint64_t StackRule::allowanceOf(const Function &F) {
   auto [Entry, IsNew] = Allowances.try_emplace(&F);
   if (!IsNew)
     return Entry->second;
-  auto CycleOf = [&](const Function &G) {
-    LazyCallGraph::Node *N = Graph->lookup(G);
-    return N ? Graph->lookupSCC(*N) : nullptr;
-  };
-  const LazyCallGraph::SCC *Own = CycleOf(F);
   uint64_t Bytes = Bound;
   for (const Instruction &I : instructions(F)) {
     const auto *Call = dyn_cast<CallBase>(&I);
     if (!Call)
       continue;
     const Function *Target = Call->getCalledFunction();
-    const bool Recurs = Target && Own && CycleOf(*Target) == Own;
+    const bool Recurs = Target && shareCycle(F, *Target);
     // A state machine's handlers end by calling one another through a table.
     const bool Dispatches = Call->isIndirectCall() &&
                             Call->getFunctionType() == F.getFunctionType();

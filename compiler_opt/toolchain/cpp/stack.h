@@ -32,6 +32,9 @@ public:
   /// To be called when other passes may have changed `F`.
   void remeasure(llvm::Function &F);
 
+  /// Whether keeping this call would add a frame to each level of a recursion.
+  /// If the plain build inlines such a call, the policy is not asked.
+  bool deepensRecursion(const llvm::CallBase &Call) const;
   /// Whether `weigh` and `record` need to know the heuristic's advice.
   bool dependsOnHeuristic(const llvm::CallBase &Call) const;
   Verdict weigh(const llvm::CallBase &Call, bool Heuristic);
@@ -61,6 +64,8 @@ private:
   bool isUntouched(const llvm::CallBase &Call) const;
   /// Whether the heuristic's advice on this call is what the plain build gets.
   bool isAsInPlainBuild(const llvm::CallBase &Call) const;
+  /// Whether each of the two leads to the other by direct calls.
+  bool shareCycle(const llvm::Function &F, const llvm::Function &G) const;
   uint64_t frameOf(const llvm::Function &F);
   uint64_t allowanceOf(const llvm::Function &F);
 
