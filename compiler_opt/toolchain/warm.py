@@ -24,7 +24,10 @@ class WarmClangs:
     def __init__(self, llvm: Llvm) -> None:
         self._llvm = llvm
         self._idle: list[_Server] = []
-        self._works = True  # a statically linked clang preloads nothing
+        # In a script the shell would wait, not clang. A statically linked clang preloads nothing,
+        # which shows when the first one is started.
+        with llvm.clang.open("rb") as program:
+            self._works = program.read(2) != b"#!"
 
     def run(
         self,

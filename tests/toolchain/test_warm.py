@@ -74,3 +74,15 @@ def test_a_static_program_is_started_as_usual(llvm, tmp_path):
     with contextlib.closing(WarmClangs(dataclasses.replace(llvm, clang=ZIG))) as static:
         done = static.run([ZIG, "version"], process.Limits(), env={}, cwd=tmp_path)
     assert (done.status, done.stdout.count(b".")) == (0, 2)
+
+
+def test_a_script_around_clang_is_run_once_for_each_compile(each_llvm, modules, tmp_path):
+    script = tmp_path / "clang"
+    script.write_text(f'#!/bin/bash\necho >> {tmp_path}/count\nexec {each_llvm.clang} "$@"\n')
+    script.chmod(0o755)
+    expected = compile_module(each_llvm, modules[0], HEURISTIC)
+    wrapped = dataclasses.replace(each_llvm, clang=script)
+    with contextlib.closing(WarmClangs(wrapped)) as warm:
+        compiled = compile_module(wrapped, modules[0], HEURISTIC, warm=warm)
+    assert compiled.object_file == expected.object_file
+    assert (tmp_path / "count").read_text() == "\n"
