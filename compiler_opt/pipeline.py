@@ -35,7 +35,7 @@ from compiler_opt.learn.settings import NetworkSettings
 from compiler_opt.learn.train import Request, is_cold_only, paths, require_plugin, training
 from compiler_opt.learn.tune import Tuner
 from compiler_opt.policy.policy import HIDDEN_UNITS, Policy
-from compiler_opt.policy.storage import SHIPPED, load_policy, stored_at
+from compiler_opt.policy.storage import SHIPPED, load_policy, save_policy, stored_at
 from compiler_opt.report.extraction import describe
 from compiler_opt.report.html import report
 from compiler_opt.rollout.budget import DEMO_COMPILES, Clock
@@ -306,6 +306,12 @@ def _run_for_launcher(
         trained = _finish(run, train_to_end(run))
         policy, kinds = run.delivered(), lto_kinds([*run.plan.training, *run.plan.judged])
 
+    # Training over the channel lacks the launcher's rule on linking, so it may have rejected the
+    # shipped policy for a link error that the launcher does not have.
+    falls_back = tries_shipped and policy.follows_heuristic and not trainer.has_headers
+    if falls_back:
+        shipped = load_policy(SHIPPED["llvm"])
+        policy = dataclasses.replace(shipped, max_frame_growth=policy.max_frame_growth)
     built = launcher(policy, out / "policy-cc", workers=workers)
     measured, plain = without_plugin.measure_launcher(built.path, corpus, request, workers)
     saves = not measured.link_errors and measured.total.percent(request.objective) > 0
@@ -314,6 +320,8 @@ def _run_for_launcher(
         built = launcher(
             dataclasses.replace(policy, follows_heuristic=True), built.path, workers=workers
         )
+    if saves and falls_back:
+        save_policy(policy, out / "policy")
     result = dataclasses.replace(
         trained,
         beats_heuristic=saves,

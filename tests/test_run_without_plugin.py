@@ -10,6 +10,7 @@ from builds import c_source, database, run, write
 from support import SOURCES, ZIG
 
 from compiler_opt.corpus.extract import extract
+from compiler_opt.policy.storage import load_policy
 from compiler_opt.toolchain import llvm as llvm_module
 from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.llvm import find_llvm
@@ -65,6 +66,9 @@ def test_the_rebuilt_program_has_the_reported_size(cli, tmp_path, monkeypatch, s
     assert total["heuristic_linked"] == plain
     assert total["policy_linked"] == shipped_bytes(build / "shop") < plain
     assert run(build / "shop") == output
+    assert not load_policy(out).follows_heuristic
+    assert cli(*command, "--json").json["training"]["evaluation"]["projects"] == [total]
+    assert not load_policy(out).follows_heuristic
     page = (out / "report.html").read_text()
     assert "policy-cc.cmake" in page and "-fpass-plugin" not in page
 
