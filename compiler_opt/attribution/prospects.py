@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.attribution.call_graph import CallGraph
-from compiler_opt.attribution.flips import Flip, flip_of, parts_of
+from compiler_opt.attribution.flips import Flip, Part, flip_of, parts_of, rows_of
 
 # About the bytes that trying a flip gains, averaged over those that do and do not succeed. Only
 # their order of magnitude matters, as they only decide what is tried first.
@@ -24,6 +24,10 @@ _GAIN_PINNED_WITH_ONE_CALL = 10.0  # the link may discard it all the same
 _GAIN_INLINED_OFTEN = 4.0  # not shipped, and in several callers
 _GAIN_UNLIKELY = 1.0
 
+# Limits for inlining a function away without a trial, chosen on the holdout split.
+_FEW_CALLS = 4
+_BYTES_OF_COPIES = 90  # of its body, beyond the first
+
 
 def expected_gains(graph: CallGraph) -> NDArray[np.float32]:
     """For each row, the bytes that trying a flip of its callee is likely to gain."""
@@ -32,15 +36,37 @@ def expected_gains(graph: CallGraph) -> NDArray[np.float32]:
     return np.array([by_callee.get(c, _GAIN_UNLIKELY) for c in graph.callees.tolist()], np.float32)
 
 
-def last_calls(graph: CallGraph) -> list[Flip]:
-    """Flips that inline the one call for which a function is shipped. They almost always gain."""
+def sure_flips(graph: CallGraph) -> list[Flip]:
+    """Flips that gain so reliably that they need no trial."""
     flips = []
     for callees in _classes(graph):
-        if _is_removable(graph, callees) and _calls_left(graph, callees) <= 1:
-            every = parts_of(graph, callees)
-            if kept := [part for part in every if part.inline and part.region.isdisjoint(callees)]:
-                flips.append(flip_of(callees, kept, every))
+        if parts := _inlining_away(graph, callees) or _inlined_in_vain(graph, callees):
+            flips.append(flip_of(callees, parts, parts_of(graph, callees)))
     return flips
+
+
+def _inlining_away(graph: CallGraph, callees: tuple[int, ...]) -> list[Part]:
+    """The calls for which a function is shipped, if there is one, or a few to a small function."""
+    if not _is_removable(graph, callees):
+        return []
+    calls, size = _calls_left(graph, callees), sum(graph.costs.get(c, 0) for c in callees)
+    if calls > _FEW_CALLS or (calls - 1) * size > _BYTES_OF_COPIES:
+        return []
+    return [p for p in parts_of(graph, callees) if p.inline and p.region.isdisjoint(callees)]
+
+
+def _inlined_in_vain(graph: CallGraph, callees: tuple[int, ...]) -> list[Part]:
+    """The calls that were inlined against the heuristic, to a function that is called anyway."""
+    inlined = any(callee in graph.inlined_into for callee in callees)
+    if not (inlined and graph.costs.keys() & callees and _calls_left(graph, callees)):
+        return []
+    return [
+        part
+        for part in parts_of(graph, callees)
+        if not part.inline
+        and part.region.isdisjoint(callees)
+        and not graph.sites["heuristic"][rows_of(graph, callees, part.callers)].any()
+    ]
 
 
 def _classes(graph: CallGraph) -> list[tuple[int, ...]]:

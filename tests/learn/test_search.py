@@ -1,12 +1,15 @@
 """What tuning tries next, after a batch of flips did not make the link smaller."""
 
+import dataclasses
+
 from support import constant_policy, make_corpus
 
 from compiler_opt.attribution import flips
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.learn.learners.explorer import build_flipped
-from compiler_opt.learn.learners.search import _split, inline_last_calls
+from compiler_opt.learn.learners.search import _split, apply_sure_flips
+from compiler_opt.policy.policy import Override
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.pool import open_pool
@@ -54,8 +57,36 @@ def test_last_calls_are_inlined_without_a_trial_and_shared_callees_are_not(
     with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
         builder = Builder(pool, 1)
         before = builder.build(projects, advisor_for(llvm, never))
-        policy, after = inline_last_calls(builder, never, before)
+        policy, after = apply_sure_flips(builder, never, before)
     (overrides,) = policy.overrides.values()
     assert {(o.callee, o.inline) for o in overrides} == {("a", True), ("b", True)}
     assert after[0].linked_bytes < before[0].linked_bytes
     assert builder.budget.spent == 2
+
+
+def corrected(llvm, tmp_path, source, policy):
+    """The decisions that `apply_sure_flips` keeps, as (callee, inline)."""
+    projects = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": source}})], llvm)
+    with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
+        builder = Builder(pool, 1)
+        before = builder.build(projects, advisor_for(llvm, policy))
+        policy, after = apply_sure_flips(builder, policy, before)
+    assert after[0].linked_bytes < before[0].linked_bytes
+    return {(o.callee, o.inline) for entries in policy.overrides.values() for o in entries}
+
+
+def test_a_small_function_with_few_calls_is_inlined_away(llvm, random_policy, tmp_path):
+    source = callee("large", 3) + (
+        "void sink(int); static void small(int x) { sink(x + 1); }"
+        "void f(int x) { small(x); sink(1); } void g(int x) { small(x); sink(2); }"
+    )
+    never = constant_policy(random_policy(), -5)
+    assert corrected(llvm, tmp_path, source, never) == {("small", True)}
+
+
+def test_a_call_is_kept_if_its_callee_is_shipped_anyway(llvm, random_policy, tmp_path):
+    source = callee("shared", 2).replace("static", "")
+    always = dataclasses.replace(constant_policy(random_policy(), 5), growth_limit=100)
+    kept = {"a.c": (Override("shared0", "shared", False),)}
+    always = dataclasses.replace(always, overrides=kept)
+    assert corrected(llvm, tmp_path, source, always) == {("shared", False)}

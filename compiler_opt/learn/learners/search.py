@@ -12,7 +12,7 @@ from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Effect, credits, credits_of, effects
 from compiler_opt.attribution.flips import Flip
 from compiler_opt.attribution.forcing import overrides_for
-from compiler_opt.attribution.prospects import last_calls
+from compiler_opt.attribution.prospects import sure_flips
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.policy.policy import Override, Policy
 from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
@@ -49,12 +49,12 @@ def search_round(
     return _confirmed(builder, policy, graphs, batches, _CONFIRMATIONS, explorer)
 
 
-def inline_last_calls(
+def apply_sure_flips(
     builder: Builder, policy: Policy, builds: Sequence[Build]
 ) -> tuple[Policy, list[Build]]:
     """Like `search_round` in one build, with only the flips that need no trial."""
     graphs = [CallGraph(build, builder.objective) for build in builds]
-    return _confirmed(builder, policy, graphs, list(map(last_calls, graphs)), 1)
+    return _confirmed(builder, policy, graphs, list(map(sure_flips, graphs)), 1)
 
 
 def with_sources(policy: Policy, builds: Sequence[Build]) -> Policy:

@@ -7,7 +7,7 @@ import math
 
 from compiler_opt import progress
 from compiler_opt.attribution.census import with_census
-from compiler_opt.learn.learners.search import inline_last_calls, with_sources
+from compiler_opt.learn.learners.search import apply_sure_flips, with_sources
 from compiler_opt.learn.run import phases, repair, start
 from compiler_opt.learn.run.checkpoint import digest_policy
 from compiler_opt.learn.run.earlier import EarlierRun
@@ -80,7 +80,7 @@ def _start_afresh(run: RunState, census: Census) -> None:
         if saving > 0 or not recipe.start_is_optional:
             tally.follows_heuristic = False
             if recipe.tunes and recipe.start_is_optional:
-                _inline_last_calls(run)
+                _apply_sure_flips(run)
             return
     run.builds = traced
     if recipe.learns:
@@ -90,11 +90,9 @@ def _start_afresh(run: RunState, census: Census) -> None:
             run.best = run.policy
 
 
-def _inline_last_calls(run: RunState) -> None:
-    """Inlines, by name, each call that is the only reason why a function is in the binary."""
-    policy, builds = inline_last_calls(
-        run.builder, with_sources(run.policy, run.builds), run.builds
-    )
+def _apply_sure_flips(run: RunState) -> None:
+    """Corrects, by name, the decisions that the link shows to be wrong."""
+    policy, builds = apply_sure_flips(run.builder, with_sources(run.policy, run.builds), run.builds)
     if any(policy.overrides.values()):
         run.policy, run.builds = policy, builds
         run.judge()
