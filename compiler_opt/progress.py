@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -38,10 +39,11 @@ def say(message: str) -> None:
 class Stage:
     """One piece of long work."""
 
-    def __init__(self, name: str, total: float | None, done: float) -> None:
+    def __init__(self, name: str, total: float | None, done: float, within: float) -> None:
         self._name, self._total, self._done, self._note = name, total, done, ""
         self._done_at_start = done
         self._started = self._printed = time.monotonic()
+        self._deadline = self._started + within
         self._task = _live.add_task(name, total=total, completed=done, note="") if _live else None
 
     def advance(self, amount: float = 1) -> None:
@@ -55,16 +57,21 @@ class Stage:
 
     def _show(self) -> None:
         now = time.monotonic()
+        remarks = [text for text in (self._time_left(now), self._note) if text]
         if self._task is not None:
-            _live.update(self._task, completed=self._done, note=self._note)
+            _live.update(self._task, completed=self._done, note=", ".join(remarks))
         elif now - self._printed >= _PLAIN_LINE_SECONDS:
             self._printed = now
-            parts = [f"{self._done:.0f}" + (f"/{self._total:.0f}" if self._total else "")]
-            if self._total and self._done > self._done_at_start:
-                pace = (now - self._started) / (self._done - self._done_at_start)
-                minutes, seconds = divmod(int(pace * max(self._total - self._done, 0)), 60)
-                parts.append(f"{minutes}:{seconds:02} left")
-            say(f"{self._name}: " + ", ".join(filter(None, [*parts, self._note])))
+            count = f"{self._done:.0f}" + (f"/{self._total:.0f}" if self._total else "")
+            say(f"{self._name}: " + ", ".join([count, *remarks]))
+
+    def _time_left(self, now: float) -> str:
+        if not self._total or self._done <= self._done_at_start:
+            return ""
+        pace = (now - self._started) / (self._done - self._done_at_start)
+        left = min(pace * (self._total - self._done), self._deadline - now)
+        minutes, seconds = divmod(int(max(left, 0)), 60)
+        return f"{minutes}:{seconds:02} left"
 
     def close(self) -> None:
         if self._task is not None:
@@ -72,12 +79,14 @@ class Stage:
 
 
 @contextlib.contextmanager
-def stage(name: str, total: float | None = None, done: float = 0) -> Iterator[Stage]:
-    """Shows `name` while the block runs. Stages nest."""
+def stage(
+    name: str, total: float | None = None, done: float = 0, *, within: float = math.inf
+) -> Iterator[Stage]:
+    """Shows `name` while the block runs, which is at most `within` seconds. Stages nest."""
     with _display():
         if _live is None:
             say(f"{name} ...")
-        current = Stage(name, total, done)
+        current = Stage(name, total, done, within)
         try:
             yield current
         finally:
@@ -97,12 +106,10 @@ def _display() -> Iterator[None]:
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=24),
         progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
         progress.TextColumn("{task.fields[note]}", markup=False),
         console=console.Console(stderr=True),
         transient=True,
         refresh_per_second=4,
-        speed_estimate_period=120,
         redirect_stdout=False,
     ) as _live:
         try:

@@ -187,7 +187,8 @@ class Tuner:
                 policy, builds = self._build(resumed[0])
             self._save(policy, builds, "running")
             resumed = policy, builds
-        with progress.stage("tuning", settings["compiles"], builder.budget.spent) as builder.stage:
+        spent, seconds = builder.budget.spent, builder.budget.clock.left
+        with progress.stage("tuning", settings["compiles"], spent, within=seconds) as builder.stage:
             policy, builds = resumed or self._begin(start)
             while self._result.stopped == "running":
                 saving = self._result.evaluation.total.percent(builder.objective.name)

@@ -30,7 +30,8 @@ def train_to_end(run: RunState) -> TrainResult:
     if resumed := run.resume():
         opening.retry_set_aside(run)
     name = "training" if run.recipe.learns else "adapting"
-    with progress.stage(name, run.recipe.share(budget.total), budget.spent) as builder.stage:
+    total = run.recipe.share(budget.total)
+    with progress.stage(name, total, budget.spent, within=budget.clock.left) as builder.stage:
         if not resumed:
             opening.begin(run)
             if run.recipe.learns:
