@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 LEAST_SEARCH_BUILDS = 2  # one with flips, and one to confirm
 FEWEST_TUNING_BUILDS = 3  # that a division leaves to tuning, if it leaves any
+MOST_TUNING_BUILDS = 40  # tuning levels off by then, while more training still pays
 # From scratch, training gains fastest for about this many builds. It may hand over sooner.
 _TRAINING_BUILDS = 12
 _TRAINING_SHARE = 0.4  # of a large budget, which would otherwise go almost all to tuning
@@ -35,6 +36,10 @@ def divide(compiles: int, build: int, validation: int = 0, release: bool = True)
     release_builds *= release
     # A corpus too large for the budget is sampled, to a quarter of training's compiles or less.
     before_tuning = compiles - release_builds * min(judged, -(-compiles // 5))
-    with_tuning = max(_TRAINING_BUILDS * build, int(_TRAINING_SHARE * compiles))
+    with_tuning = max(
+        _TRAINING_BUILDS * build,
+        int(_TRAINING_SHARE * compiles),
+        before_tuning - MOST_TUNING_BUILDS * build,
+    )
     tunes = not validation and before_tuning - with_tuning >= FEWEST_TUNING_BUILDS * build
     return Division(with_tuning if tunes else before_tuning, release_builds)

@@ -11,7 +11,7 @@ import numpy as np
 from compiler_opt import progress
 from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.learn.run import opening, phases
-from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS
+from compiler_opt.learn.run.division import FEWEST_TUNING_BUILDS, MOST_TUNING_BUILDS
 from compiler_opt.learn.run.result import Stop, TrainResult, exhausted
 from compiler_opt.learn.run.state import RunState
 from compiler_opt.learn.settings import TrainingSettings
@@ -105,11 +105,13 @@ def _tuning_gains_more(run: RunState) -> bool:
     """Whether to hand a policy that began as the shipped one over to tuning.
 
     An iteration's flips show what keeping the good ones by name would have saved. Training goes on
-    only while the policy that it fits to them saves more than that.
+    only while the policy that it fits to them saves more than that, or while the budget holds more
+    than tuning can use.
     """
     tally, budget, build = run.tally, run.builder.budget, build_cost(run.plan.training)
     began_well = run.recipe.start_is_optional and tally.saved_by_start > tally.saved_by_round
-    can_tune = budget.reach - budget.spent >= (FEWEST_TUNING_BUILDS + 1) * build
+    builds_left = (budget.reach - budget.spent) / build
+    can_tune = FEWEST_TUNING_BUILDS + 1 <= builds_left <= MOST_TUNING_BUILDS
     if not (run.recipe.tunes and began_well and can_tune):
         return False
     if not tally.history:
