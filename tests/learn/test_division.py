@@ -11,9 +11,10 @@ from compiler_opt.learn.run.schedule import count_modules, make_plan
 from compiler_opt.toolchain.module import Module
 
 
-def test_a_usual_budget_trains_for_twelve_builds_and_a_large_one_for_two_fifths():
+def test_a_usual_budget_trains_for_twelve_builds_and_a_large_one_leaves_tuning_forty():
     assert divide(2000, 100) == Division(training=1200, release_builds=2)
-    assert divide(10_000, 100) == Division(training=4000, release_builds=2)
+    assert divide(5000, 100) == Division(training=2000, release_builds=2)
+    assert divide(10_000, 100) == Division(training=5800, release_builds=2)
 
 
 def test_a_budget_too_small_to_tune_goes_to_training():

@@ -15,7 +15,7 @@ _PROJECTS = {
     "library": "jsonnet marisa lua",
     "thumb": "jsonnet lua",
     "riscv": "jsonnet lua",
-    "wasm": "jsonnet marisa",
+    "wasm": "marisa",  # jsonnet needs file streams, and Lua setjmp
 }
 
 
