@@ -46,6 +46,10 @@ from compiler_opt.rollout.snapshot import save_snapshot
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.workers import Workers
 
+# Rounds without a gain, after which the search forgets what it has tried. The policy has changed
+# since then, so the most promising flips deserve another trial.
+_STALE_BEFORE_RESTART = 2
+
 
 def tune(
     corpora: StrPath | Sequence[StrPath],
@@ -200,6 +204,8 @@ class Tuner:
                 with builder.budget.timing():
                     policy, builds = search_round(builder, policy, builds, self._explorer, random)
                 self._stale = self._stale + 1 if policy is before else 0
+                if self._stale == _STALE_BEFORE_RESTART:
+                    self._explorer = Explorer(follows_leads=True)
                 self._save(policy, builds, self._reason_to_stop(builds, spent))
         builder.stage = None
         return policy

@@ -114,11 +114,7 @@ class Explorer:
                 graph, order, settings.most_parts, random, leads if leads.any() else None
             )
             if self._follows_leads:  # each is followed once
-                rows = [
-                    r for f in flips for p in f.parts for r in rows_of(graph, f.callees, p.callers)
-                ]
-                for edge in _edges(graph)[rows].tolist():
-                    self._measured.pop(edge, None)
+                self.forget(graph, flips)
             callees = np.array([c for flip in flips for c in flip.callees], np.uint64)
             coverage = np.array([f.coverage for f in flips for _ in f.callees], np.float32)
             self._tried = np.concatenate([self._tried, callees ^ _salt(graph)])[-settings.memory :]
@@ -147,6 +143,12 @@ class Explorer:
         for credit in found:
             rows = rows_of(base, credit.flip.callees, credit.part.callers)
             self._measured |= dict.fromkeys(edges[rows].tolist(), credit.bytes_saved)
+
+    def forget(self, graph: CallGraph, flips: Iterable[Flip]) -> None:
+        """Drops what was measured about these flips' calls, so that they are leads no more."""
+        rows = [r for f in flips for p in f.parts for r in rows_of(graph, f.callees, p.callers)]
+        for edge in _edges(graph)[rows].tolist():
+            self._measured.pop(edge, None)
 
     def _leads(self, graph: CallGraph) -> NDArray[Any]:
         """For each row, the bytes that reversing it would save by the last measurement, or zero."""

@@ -113,6 +113,8 @@ def _confirmed(
                     graphs[index], CallGraph(after[index], builder.objective), batch
                 )
                 wholes[index] = batch, size
+                if explorer:  # or a gain that no link confirms would be proposed in every round
+                    explorer.forget(graphs[index], batch)
         batches = rejected
     return policy, builds
 
