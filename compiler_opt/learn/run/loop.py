@@ -19,6 +19,7 @@ from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.linking import build_cost
 
 _LEAST_EXPLORATION = 0.3  # of a build; with less left, another iteration is not worth its links
+_PATIENCE_WITH_BUILDS_TO_SPARE = 3  # times the usual
 _BUILDS_PER_PATIENCE = 6  # an iteration takes two, so a third of training may go by without gain
 _FEWEST_BUILDS_TO_COMPARE = 16  # in a smaller budget, an iteration that fails costs too much
 _MOST_SETTLING = 0.2  # of the budget, for trying a phase of ThinLTO without the policy
@@ -126,11 +127,17 @@ def _after_training(run: RunState) -> int:
 
 
 def _patience(run: RunState) -> int:
-    """Checkpoints without a new best before training stops. It stops sooner if tuning waits."""
+    """Checkpoints without a new best before training stops.
+
+    It stops sooner if tuning waits, and later if tuning could not use the rest of the budget.
+    """
     patience, build = TrainingSettings().patience, build_cost(run.plan.training)
     if not run.plan.judges_its_batch or _after_training(run) < FEWEST_TUNING_BUILDS * build:
         return patience
-    training = run.recipe.share(run.builder.budget.reach)
+    budget = run.builder.budget
+    if budget.reach - budget.spent > MOST_TUNING_BUILDS * build:
+        return _PATIENCE_WITH_BUILDS_TO_SPARE * patience
+    training = run.recipe.share(budget.reach)
     return min(patience, max(training // (_BUILDS_PER_PATIENCE * build), 2))
 
 
