@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.format import Project
 from compiler_opt.policy.census import FACTS, Census
+from compiler_opt.policy.sources import finder
 from compiler_opt.rollout.build import Build
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.decisions import Decisions, name_key
@@ -110,7 +111,10 @@ def with_census(build: Build, census: Census) -> Build:
 
 def informed(log: Decisions, census: Census) -> Decisions:
     """`with_census` for one log. A full LTO link takes its own."""
-    table = census.programs[census.sources.get(log.source, 0)]
+    source = log.source
+    if source not in census.sources and len(census.programs) > 1:  # a stored policy's census
+        source = finder(census.sources)(source) or source
+    table = census.programs[census.sources.get(source, 0)]
     if not len(table) or log.phase == "full-link":
         return log
     keys = log.functions["key"]

@@ -15,6 +15,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.sources import anonymous
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.decisions import Phase
@@ -79,7 +80,7 @@ def plugin(
         policy = replace(policy, cold_only=True)
     if max_frame_growth is not None:
         policy = replace(policy, max_frame_growth=max_frame_growth)
-    model = blob.encode(policy)
+    model = blob.encode(anonymous(policy))
     llvm = find_llvm(workers.clang)
     text = template.replace("@LLVM_MAJOR@", str(llvm.major)).replace("@LTO_USE@", _lto_use(policy))
     with files.new_file(module) as new_module, files.new_file(path) as new_plugin:

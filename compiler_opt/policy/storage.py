@@ -28,6 +28,7 @@ from compiler_opt.policy.policy import (
     Override,
     Policy,
 )
+from compiler_opt.policy.sources import anonymous
 from compiler_opt.policy.versions import FAMILIES, shipped_policies
 from compiler_opt.toolchain.decisions import PHASES, Phase
 
@@ -115,7 +116,8 @@ def load_policy(name: files.StrPath) -> Policy:
 
 
 def save_policy(policy: Policy, folder: files.StrPath, *, force: bool = False) -> None:
-    description, arrays = to_data(policy)
+    """Writes the policy as users commit it: without the names of their folders."""
+    description, arrays = to_data(anonymous(policy))
     with rule.new_folder(folder, kinds.POLICY, force) as partial:
         files.write_json(partial / DESCRIPTION, description)
         save_arrays(partial / _ARRAYS, arrays, level=6)

@@ -15,6 +15,7 @@ from compiler_opt.attribution.forcing import overrides_for
 from compiler_opt.attribution.prospects import sure_flips
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.policy.policy import Override, Policy
+from compiler_opt.policy.sources import located
 from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
@@ -58,9 +59,10 @@ def apply_sure_flips(
 
 
 def with_sources(policy: Policy, builds: Sequence[Build]) -> Policy:
-    """`policy` with every source listed, so none is taken for another of its base name."""
-    unlisted = {log.source: () for log in logs_of(builds) if log.source not in policy.overrides}
-    return _with(policy, unlisted)
+    """`policy` with every source listed by its present path, so none is taken for a namesake."""
+    sources = dict.fromkeys(log.source for log in logs_of(builds))
+    policy = located(policy, sources)
+    return _with(policy, {source: () for source in sources if source not in policy.overrides})
 
 
 def _confirmed(

@@ -14,6 +14,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.run.result import TrainResult, save_result
 from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.sources import anonymous
 from compiler_opt.policy.storage import from_data, load_policy, save_policy, to_data
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build
@@ -106,4 +107,4 @@ def made_once(
 
 def _essence(policy: Policy) -> str:
     """A digest of what the policy decides, which is the same before and after it is stored."""
-    return digest_policy(from_data(*to_data(dataclasses.replace(policy, provenance={}))))
+    return digest_policy(from_data(*to_data(dataclasses.replace(anonymous(policy), provenance={}))))

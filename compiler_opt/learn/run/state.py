@@ -217,7 +217,6 @@ class RunState:
             best,
             provenance={
                 "gains": msgspec.to_builtins(self.evaluation().gains),
-                "projects": [project.name for project in self.plan.training][:100],
                 **recipe.settings,
                 **recipe.versions,
             },

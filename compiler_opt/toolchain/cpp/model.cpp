@@ -1,6 +1,7 @@
 #include "model.h"
 
 #include "llvm/Support/CommandLine.h"
+#include "llvm/Support/MD5.h"
 
 #include <cstdio>
 #include <cstdlib>
@@ -29,18 +30,26 @@ cl::opt<float> *growthOption() {
   return static_cast<cl::opt<float> *>(Found);
 }
 
-/// How many trailing path components two paths share.
-unsigned sharedTail(StringRef A, StringRef B) {
-  unsigned Shared = 0;
-  while (!A.empty() && !B.empty()) {
-    size_t I = A.rfind('/') + 1, J = B.rfind('/') + 1; // npos wraps to 0
-    if (A.substr(I) != B.substr(J))
-      break;
-    ++Shared;
-    A = A.take_front(I ? I - 1 : 0);
-    B = B.take_front(J ? J - 1 : 0);
-  }
-  return Shared;
+/// Whether `Recorded` is the name of this folder, or its hash.
+bool standsFor(StringRef Recorded, StringRef Folder) {
+  uint32_t Hash;
+  return Recorded == Folder ||
+         (Recorded.consume_front("#") && !Recorded.getAsInteger(16, Hash) &&
+          Hash == uint32_t(MD5Hash(Folder)));
+}
+
+/// Twice the number of trailing components that the paths share, and one more
+/// if those are all that `Recorded` has. policy/sources.py ranks them alike.
+unsigned likeness(StringRef Recorded, StringRef Path) {
+  auto Name = [](StringRef P) { return P.substr(P.rfind('/') + 1); };
+  if (Name(Recorded) != Name(Path))
+    return 0;
+  SmallVector<StringRef> A, B;
+  Recorded.split(A, '/');
+  Path.split(B, '/');
+  auto End =
+      std::mismatch(A.rbegin(), A.rend(), B.rbegin(), B.rend(), standsFor);
+  return 2 * (End.first - A.rbegin()) + (End.first == A.rend());
 }
 
 } // namespace
@@ -74,7 +83,7 @@ const Model::Source *Model::closest(StringRef Path, bool OfLink) const {
     StringRef Recorded = S.Path;
     if (Recorded.consume_front(LinkPrefix) != OfLink)
       continue;
-    unsigned Shared = Recorded == Path ? ~0u : sharedTail(Recorded, Path);
+    unsigned Shared = likeness(Recorded, Path);
     if (Shared > BestShared)
       Best = &S, BestShared = Shared;
     else if (Shared == BestShared)
