@@ -10,21 +10,22 @@ import contextlib
 import dataclasses
 import difflib
 import importlib
-import math
+import re
 import tokenize
-import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import gin
+import msgspec
 from gin import config_parser
 
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 
 Settings = TypeVar("Settings")
+FilePath = typing.NewType("FilePath", str)  # in a gin file, relative to that file
 
 _DECLARED_IN = ("toolchain", "features", "learn")
 _MAX_FILE_BYTES = 1 << 20
@@ -81,7 +82,7 @@ _in_force: dict[_Key, Any] = {}
 def configurable(name: str, *, scoped: bool = False) -> Callable[[type[Settings]], type[Settings]]:
     """Lets `name.field = value` set the defaults of a dataclass.
 
-    Values are checked against the annotations. `__post_init__` may refuse more, through `require`.
+    msgspec checks each value against its field's annotation. `__post_init__` may refuse more.
     """
 
     def register(settings: type[Settings]) -> type[Settings]:
@@ -91,15 +92,6 @@ def configurable(name: str, *, scoped: bool = False) -> Callable[[type[Settings]
         return gin.configurable(name, module="compiler_opt")(settings)
 
     return register
-
-
-def require(settings: Any, rule: str, holds: Callable[[Any], bool], *fields: str) -> None:
-    """Refuses a field, unless it is None, for which `holds` is false."""
-    name = next(name for name, known in _classes.items() if isinstance(settings, known))
-    for field in fields:
-        value = getattr(settings, field)
-        if value is not None and not holds(value):
-            raise CompilerOptError(f"{name}.{field} is {value!r}, but must be {rule}", _LISTED)
 
 
 @contextlib.contextmanager
@@ -227,7 +219,8 @@ class _Reader(config_parser.ParserDelegate):
 
 
 def _checked(key: _Key, value: Any, folder: Path) -> Any:
-    hints = typing.get_type_hints(_classes[key.name]) if key.name in _classes else {}
+    settings = _classes.get(key.name)
+    hints = typing.get_type_hints(settings, include_extras=True) if settings else {}
     if key.field not in hints:
         written = str(key).removesuffix(".")
         if _ML_COMPILER_OPT.intersection(key.name.split(".")):
@@ -241,51 +234,15 @@ def _checked(key: _Key, value: Any, folder: Path) -> Any:
         )
     if key.scope and key.name not in _scoped:
         raise CompilerOptError(f"{key.name} takes no scope", f"remove `{key.scope}/`")
+    hint = hints[key.field]
+    if typing.get_origin(hint) is tuple and not isinstance(value, list | tuple):
+        value = [value]
     try:
-        return _as_type(value, hints[key.field], folder)
-    except (TypeError, OverflowError):
-        raise CompilerOptError(
-            f"{key} is {value!r}, but must be {_in_words(hints[key.field])}", _LISTED
-        ) from None
-
-
-FilePath = typing.NewType("FilePath", str)  # in a gin file, relative to that file
-
-
-def _as_type(value: Any, hint: Any, folder: Path) -> Any:
-    """`value` in the one form that `hint` allows, or TypeError."""
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        for part in parts:
-            with contextlib.suppress(TypeError):
-                return _as_type(value, part, folder)
-    elif origin is Literal:
-        if value in parts:
-            return value
-    elif origin is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_as_type(item, parts[0], folder) for item in items)
-    elif origin is dict:
-        if isinstance(value, dict):
-            return {str(k): _as_type(value[k], parts[1], folder) for k in sorted(value)}
-    elif hint is FilePath:
-        return str((folder / _as_type(value, str, folder)).absolute())
-    elif hint is float:
-        if type(value) in (int, float) and math.isfinite(value):
-            return float(value)
-    elif type(value) is hint:
-        return value
-    raise TypeError
-
-
-def _in_words(hint: Any) -> str:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (typing.Union, types.UnionType):
-        return " or ".join(map(_in_words, parts))
-    if origin is Literal:
-        return "one of " + ", ".join(map(repr, parts))
-    if origin in (tuple, dict):
-        item = _in_words(parts[origin is dict])
-        return f"a {'dictionary' if origin is dict else 'list'} in which each value is {item}"
-    words = {int: "a whole number", float: "a finite number", bool: "True or False"}
-    return "None" if hint is type(None) else words.get(hint, "text in quotes")
+        value = msgspec.convert(value, hint)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        choices = ", ".join(re.findall(r"Literal\[(.*?)\]", str(hint)))
+        fix = f"give one of {choices}" if choices else _LISTED
+        raise CompilerOptError(f"{key} cannot be {value!r}: {error}", fix) from None
+    if hint == tuple[FilePath, ...]:
+        return tuple(str((folder / path).absolute()) for path in value)
+    return dict(sorted(value.items())) if isinstance(value, dict) else value

@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from compiler_opt.hyperparameters import configurable, require
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.hyperparameters import configurable
 
 DTYPES = (
     *("int8", "int16", "int32", "int64"),
@@ -31,10 +32,9 @@ class FeatureSettings:
     without: tuple[str, ...] = ()  # names to leave out of both sets
 
     def __post_init__(self) -> None:
-        require(
-            self,
-            "a list such as ['depth', 'heat float32', 'kinds int64[8]']",
-            lambda lines: all(map(SPEC_LINE.fullmatch, lines)),
-            "plugin",
-            "clang",
-        )
+        for line in (*self.plugin, *self.clang):
+            if not SPEC_LINE.fullmatch(line):
+                raise CompilerOptError(
+                    f"Features.{'plugin' if line in self.plugin else 'clang'} cannot hold {line!r}",
+                    "give a list such as ['depth', 'heat float32', 'kinds int64[8]']",
+                )

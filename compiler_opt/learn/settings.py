@@ -6,22 +6,22 @@ This module must not import TensorFlow: bindings are checked before any work sta
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Literal
 
-from compiler_opt.hyperparameters import configurable, require
+from msgspec import Meta
+
+from compiler_opt.hyperparameters import configurable
 from compiler_opt.policy.policy import HIDDEN_UNITS
 
-
-def positive(settings: Any, *fields: str) -> None:
-    require(settings, "above zero", lambda value: value > 0, *fields)
-
-
-def not_negative(settings: Any, *fields: str) -> None:
-    require(settings, "zero or more", lambda value: value >= 0, *fields)
-
-
-def fraction(settings: Any, *fields: str) -> None:
-    require(settings, "from 0 to 1", lambda value: 0 <= value <= 1, *fields)
+_LARGEST = 1e38  # about what a float32 holds
+Number = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
+Count = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0, le=_LARGEST)]
+NotNegative = Annotated[float, Meta(ge=0, le=_LARGEST)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Minority = Annotated[float, Meta(ge=0, lt=0.5)]
+Share = Annotated[float, Meta(gt=0, lt=0.5)]
+Factor = Annotated[float, Meta(ge=1.01, le=100)]
 
 
 @configurable("Network")
@@ -29,10 +29,7 @@ def fraction(settings: Any, *fields: str) -> None:
 class NetworkSettings:
     """The shape of a new policy."""
 
-    hidden: tuple[int, ...] = HIDDEN_UNITS  # units in each hidden layer
-
-    def __post_init__(self) -> None:
-        require(self, "sizes from 1 to 4096", lambda h: all(0 < n <= 4096 for n in h), "hidden")
+    hidden: tuple[Annotated[int, Meta(ge=1, le=4096)], ...] = HIDDEN_UNITS  # each layer's units
 
 
 @configurable("Optimiser", scoped=True)
@@ -41,16 +38,11 @@ class OptimiserSettings:
     """How gradients become steps. A scope overrides one layer: `score/Optimiser.name = 'sgd'`."""
 
     name: Literal["adam", "adamax", "nadam", "rmsprop", "adagrad", "sgd"] = "adam"
-    options: dict[str, bool | float] = field(default_factory=dict)  # for Keras: {'momentum': 0.9}
-    learning_rate: float | None = None  # None is each learner's own; zero freezes
+    options: dict[str, bool | Number] = field(default_factory=dict)  # Keras's: {'momentum': 0.9}
+    learning_rate: NotNegative | None = None  # None is each learner's own; zero freezes
     schedule: Literal["constant", "linear", "cosine", "exponential"] | None = None  # likewise
-    decay_steps: int = 10_000  # how long the schedule takes to reach `final_fraction`
-    final_fraction: float = 0.1  # of the learning rate; only 'exponential' goes on falling
-
-    def __post_init__(self) -> None:
-        positive(self, "decay_steps")
-        not_negative(self, "learning_rate")
-        fraction(self, "final_fraction")
+    decay_steps: Count = 10_000  # how long the schedule takes to reach `final_fraction`
+    final_fraction: Fraction = 0.1  # of the learning rate; only 'exponential' goes on falling
 
 
 @dataclass(frozen=True)
@@ -69,12 +61,9 @@ class LayerChoice:
 class RegulariserSettings(LayerChoice):
     """Penalties on kernels, added to the loss."""
 
-    l1: float = 0.0  # times the sum of magnitudes
-    l2: float = 0.0  # times the sum of squares
-    group_lasso: float = 0.0  # times the sum of the L2 norms of each unit's incoming weights
-
-    def __post_init__(self) -> None:
-        not_negative(self, "l1", "l2", "group_lasso")
+    l1: NotNegative = 0.0  # times the sum of magnitudes
+    l2: NotNegative = 0.0  # times the sum of squares
+    group_lasso: NotNegative = 0.0  # times the sum of the L2 norms of each unit's incoming weights
 
 
 @configurable("Constraint")
@@ -82,10 +71,7 @@ class RegulariserSettings(LayerChoice):
 class ConstraintSettings(LayerChoice):
     """Limits on kernels, applied after each step."""
 
-    max_norm: float | None = None  # of each unit's incoming weights
-
-    def __post_init__(self) -> None:
-        positive(self, "max_norm")
+    max_norm: Positive | None = None  # of each unit's incoming weights
 
 
 @configurable("Clipping")
@@ -93,14 +79,11 @@ class ConstraintSettings(LayerChoice):
 class ClippingSettings(LayerChoice):
     """Limits on gradients, applied in this order before each step."""
 
-    value: float | None = None  # of each element's magnitude
-    l1_norm: float | None = None  # of each kernel's or bias's gradient
-    l2_norm: float | None = None  # the same
-    relative: float | None = None  # of that L2 norm, over the parameter's (taken as 0.001 or more)
-    global_norm: float | None = None  # of the L2 norm of all the chosen gradients together
-
-    def __post_init__(self) -> None:
-        positive(self, "value", "l1_norm", "l2_norm", "relative", "global_norm")
+    value: Positive | None = None  # of each element's magnitude
+    l1_norm: Positive | None = None  # of each kernel's or bias's gradient
+    l2_norm: Positive | None = None  # the same
+    relative: Positive | None = None  # of that L2 norm, over the parameter's (0.001 at least)
+    global_norm: Positive | None = None  # of the L2 norm of all the chosen gradients together
 
 
 @configurable("Training")
@@ -108,13 +91,9 @@ class ClippingSettings(LayerChoice):
 class TrainingSettings:
     """The loop that all learners share."""
 
-    patience: int = 8  # checkpoints without a new best, after which training stops
-    growth_tolerance: float = 0.1  # percent that a project may grow before it counts heavily
-    ir_growth_limit: int = 8  # with extended features; LLVM's own limit is a factor of 2
-
-    def __post_init__(self) -> None:
-        positive(self, "patience", "ir_growth_limit")
-        not_negative(self, "growth_tolerance")
+    patience: Count = 8  # checkpoints without a new best, after which training stops
+    growth_tolerance: NotNegative = 0.1  # percent that a project may grow before it counts heavily
+    ir_growth_limit: Count = 8  # with extended features; LLVM's own limit is a factor of 2
 
 
 @configurable("Counterfactual")
@@ -122,22 +101,16 @@ class TrainingSettings:
 class CounterfactualSettings:
     """The learner that measures single decisions (docs/algorithm.md)."""
 
-    flip_builds: int = 1  # builds with flipped decisions in each iteration
-    most_parts: int = 6  # of a popular callee's calls that one flip measures
-    temperature: float = 1.5  # higher also flips decisions that the policy is sure of
-    novelty: float = 1.5  # preference for callees that were not measured yet
-    decay: float = 0.85  # of a measurement's weight, for each pass over the corpus since
-    anchor: float = 0.6  # weight of staying near the last policy, against the measurements'
-    most_bytes: float = 2000.0  # cap on one measurement's weight
-    memory: int = 150_000  # measured decisions that are kept
-    steps: int = 1200  # gradient steps in each iteration
-    batch: int = 128  # measured decisions in each step, and as many anchors
-
-    def __post_init__(self) -> None:
-        positive(self, "flip_builds", "most_parts", "temperature", "most_bytes", "memory")
-        positive(self, "steps", "batch")
-        not_negative(self, "novelty", "anchor")
-        fraction(self, "decay")
+    flip_builds: Count = 1  # builds with flipped decisions in each iteration
+    most_parts: Count = 6  # of a popular callee's calls that one flip measures
+    temperature: Positive = 1.5  # higher also flips decisions that the policy is sure of
+    novelty: NotNegative = 1.5  # preference for callees that were not measured yet
+    decay: Fraction = 0.85  # of a measurement's weight, for each pass over the corpus since
+    anchor: NotNegative = 0.6  # weight of staying near the last policy, against the measurements'
+    most_bytes: Positive = 2000.0  # cap on one measurement's weight
+    memory: Count = 150_000  # measured decisions that are kept
+    steps: Count = 1200  # gradient steps in each iteration
+    batch: Count = 128  # measured decisions in each step, and as many anchors
 
 
 @configurable("Cloning")
@@ -145,15 +118,11 @@ class CounterfactualSettings:
 class CloningSettings:
     """Behavioural cloning. Its own learning rate is 0.01, falling along a cosine."""
 
-    steps: int | None = None  # of the optimiser; None is `epochs`, within 400 to 40,000 steps
-    epochs: float = 20.0  # passes over the decisions
-    batch_size: int = 256  # decisions in one step
-    doubt: float = 0.01  # the other decision's target probability; it leaves room to explore
-    most_decisions: int = 500_000  # a longer trace is sampled down to this, which bounds memory
-
-    def __post_init__(self) -> None:
-        positive(self, "steps", "epochs", "batch_size", "most_decisions")
-        require(self, "from 0 to below 0.5", lambda value: 0 <= value < 0.5, "doubt")
+    steps: Count | None = None  # of the optimiser; None is `epochs`, within 400 to 40,000 steps
+    epochs: Positive = 20.0  # passes over the decisions
+    batch_size: Count = 256  # decisions in one step
+    doubt: Minority = 0.01  # the other decision's target probability; it leaves room to explore
+    most_decisions: Count = 500_000  # a longer trace is sampled down to this, which bounds memory
 
 
 @configurable("Ppo")
@@ -161,19 +130,14 @@ class CloningSettings:
 class PpoSettings:
     """Proximal policy optimisation. Its own learning rate is 0.001."""
 
-    modules_per_update: int = 16  # an iteration makes an update for each such share of its modules
-    rollouts: int = 2  # sampled compiles of each module; the others are each one's baseline
-    exploration: float = 0.1  # the least share of decisions that are sampled the other way
-    clip: float = 0.3  # how far an update may move a decision's probability, as a ratio
-    entropy: float = 0.003  # the weight of the bonus for staying undecided
-    epochs: float = 3.0  # passes over an update's decisions
-    batch_size: int = 1024  # decisions in one step
-
-    def __post_init__(self) -> None:
-        positive(self, "modules_per_update", "clip", "epochs", "batch_size")
-        not_negative(self, "entropy")
-        require(self, "2 or more", lambda value: value >= 2, "rollouts")
-        require(self, "from 0 to below 0.5", lambda value: 0 <= value < 0.5, "exploration")
+    modules_per_update: Count = 16  # an iteration updates once for each such share of its modules
+    # Sampled compiles of each module; the others are each one's baseline.
+    rollouts: Annotated[int, Meta(ge=2)] = 2
+    exploration: Minority = 0.1  # the least share of decisions that are sampled the other way
+    clip: Positive = 0.3  # how far an update may move a decision's probability, as a ratio
+    entropy: NotNegative = 0.003  # the weight of the bonus for staying undecided
+    epochs: Positive = 3.0  # passes over an update's decisions
+    batch_size: Count = 1024  # decisions in one step
 
 
 @configurable("Es")
@@ -181,13 +145,9 @@ class PpoSettings:
 class EvolutionSettings:
     """Evolution strategies."""
 
-    pairs: int = 2  # of opposite perturbations, for each project in each iteration
-    exploration: float = 0.05  # the share of decisions that a perturbation changes; it sets sigma
-    step: float = 0.5  # their own learning rate, as a multiple of sigma
-
-    def __post_init__(self) -> None:
-        positive(self, "pairs", "step")
-        require(self, "above 0 and below 0.5", lambda value: 0 < value < 0.5, "exploration")
+    pairs: Count = 2  # of opposite perturbations, for each project in each iteration
+    exploration: Share = 0.05  # the share of decisions that a perturbation changes; it sets sigma
+    step: Positive = 0.5  # their own learning rate, as a multiple of sigma
 
 
 @configurable("Shrinking")
@@ -195,13 +155,9 @@ class EvolutionSettings:
 class ShrinkingSettings:
     """`shrink`. Its own learning rate is 0.002 under the penalty, and 0.001 in fine-tuning."""
 
-    ratio: float = 2.0  # of multiply-accumulates, between one measured network and the next
-    strength: float = 0.003  # of the group lasso at first, against a logistic loss
-    ramp: float = 1.15  # its growth in every 100 steps, until the network is small enough
-    dead: float = 0.003  # a group is removed when its weights' root mean square is below this
-    fine_tuning_steps: int = 4000  # after each removal, with no penalty
-    batch_size: int = 256  # decisions in one step
-
-    def __post_init__(self) -> None:
-        positive(self, "strength", "dead", "fine_tuning_steps", "batch_size")
-        require(self, "from 1.01 to 100", lambda value: 1.01 <= value <= 100, "ratio", "ramp")
+    ratio: Factor = 2.0  # of multiply-accumulates, between one measured network and the next
+    strength: Positive = 0.003  # of the group lasso at first, against a logistic loss
+    ramp: Factor = 1.15  # its growth in every 100 steps, until the network is small enough
+    dead: Positive = 0.003  # a group is removed when its weights' root mean square is below this
+    fine_tuning_steps: Count = 4000  # after each removal, with no penalty
+    batch_size: Count = 256  # decisions in one step

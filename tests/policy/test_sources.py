@@ -53,7 +53,9 @@ def test_a_clone_under_another_name_finds_them_too():
 
 
 def test_a_stored_policy_names_no_folder(tmp_path):
-    gin = "Plugin.sources = ('/home/ann/a.cpp', \"/home/ann's/b.cpp\")\nscore/Optimiser.name = 'sgd'"
+    gin = (
+        "Plugin.sources = ('/home/ann/a.cpp', \"/home/ann's/b.cpp\")\nscore/Optimiser.name = 'sgd'"
+    )
     policy = dataclasses.replace(
         listing([]),
         overrides={"/home/ann/a.c": (), "/home/bob/a.c": ()},
