@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from compiler_opt.corpus.fetch import fetch as fetch
     from compiler_opt.doctor import doctor as doctor
     from compiler_opt.errors import CompilerOptError as CompilerOptError
-    from compiler_opt.export.check import CheckError as CheckError
     from compiler_opt.export.check import check as check
+    from compiler_opt.export.checks.findings import CheckError as CheckError
     from compiler_opt.export.export import export as export
     from compiler_opt.export.inspect import inspect as inspect
     from compiler_opt.export.launcher import launcher as launcher
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from compiler_opt.toolchain.workers import Workers as Workers
 
 _HOMES = {
-    "CheckError": "export.check",
+    "CheckError": "export.checks.findings",
     "CompilerOptError": "errors",
     "Workers": "toolchain.workers",
     "adapt": "pipeline",

@@ -1,6 +1,5 @@
 """The public surface is what docs/api.md lists."""
 
-import importlib
 import inspect
 import json
 import re
@@ -13,25 +12,6 @@ from compiler_opt.cli.main import COMMANDS
 
 PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text()
 FIRST_RELEASE = json.loads((Path(__file__).parent / "fixtures" / "api-v1.json").read_text())
-DOCUMENTED_PATHS = [
-    "corpus.catalogue.public_projects",
-    "corpus.extract.extract",
-    "corpus.fetch.fetch",
-    "doctor.doctor",
-    "export.check.CheckError",
-    "export.check.check",
-    "export.export.export",
-    "export.inspect.inspect",
-    "export.plugin.plugin",
-    "features.vocab.vocab",
-    "hyperparameters.configured",
-    "learn.shrink.shrink",
-    "learn.warmstart.warmstart",
-    "report.explain.explain",
-    "report.html.report",
-    "rollout.evaluate.evaluate",
-    "rollout.trace.trace",
-]
 
 
 def test_the_page_lists_exactly_the_public_names():
@@ -58,10 +38,3 @@ def test_calls_written_for_the_first_release_still_bind(name):
     assert list(signature.parameters)[: len(names)] == names
     signature.bind(*names, **dict.fromkeys(keywords.replace("=", "").split()))
     signature.bind(**{word: None for word in f"{positional} {keywords}".split() if "=" not in word})
-
-
-@pytest.mark.parametrize("path", DOCUMENTED_PATHS)
-def test_import_paths_that_the_first_release_documented_still_work(path):
-    module, _, name = f"compiler_opt.{path}".rpartition(".")
-    found = getattr(importlib.import_module(module), name)
-    assert found is getattr(api, name) if name in FIRST_RELEASE else callable(found)

@@ -35,8 +35,6 @@ from compiler_opt.toolchain.link.replay import response_file
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.workers import Workers
 
-__all__ = ["Extraction", "Failure", "Replayed", "Unit", "Verified", "extract", "extract_units"]
-
 _ESTIMATE = "no link is known, so each project is linked whole, with no unused code removed"
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from compiler_opt import files
+from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.catalogue import public_projects
-from compiler_opt.corpus.extract import Extraction, Unit, extract_units
+from compiler_opt.corpus.extract import Extraction, extract_units
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain.llvm import find_llvm

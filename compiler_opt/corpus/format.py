@@ -28,8 +28,6 @@ from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import run_each
 
-__all__ = ["DESCRIPTION", "Project", "is_corpus", "load_projects"]
-
 
 @dataclass(frozen=True)
 class Project:

@@ -5,15 +5,13 @@ from __future__ import annotations
 from compiler_opt import progress
 from compiler_opt.export.checks.compiles import Compiles, Corpora, open_compiles
 from compiler_opt.export.checks.emitc import EmitCModel
-from compiler_opt.export.checks.findings import CheckError, CheckResult, Finding
+from compiler_opt.export.checks.findings import CheckResult
 from compiler_opt.export.deployment import cmake, layout
 from compiler_opt.export.deployment.emitc import write_emitc
 from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import SAVED_MODEL
 from compiler_opt.policy.policy import Policy
 from compiler_opt.toolchain.workers import Workers
-
-__all__ = ["CheckError", "CheckResult", "Finding", "check"]
 
 _VERSION_1 = (
     f"This export has format 1: it has no EmitC model, and LLVM's build needs "

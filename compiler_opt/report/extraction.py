@@ -6,7 +6,8 @@ import collections
 import itertools
 import shlex
 
-from compiler_opt.corpus.extract import Extraction, Replayed
+from compiler_opt.corpus.extract import Extraction
+from compiler_opt.corpus.links.verify import Replayed
 from compiler_opt.corpus.rebuild import WithClang
 
 _SHOWN = 10

@@ -9,8 +9,9 @@ import pytest
 from builds import build, c_source, database, run, write
 
 from compiler_opt import progress
+from compiler_opt.corpus.description import DESCRIPTION
 from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.format import DESCRIPTION, load_projects
+from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 
 SOURCES = {"a.c": c_source("a"), "main.c": "int a(int);\nint main(int n) { return a(n); }\n"}

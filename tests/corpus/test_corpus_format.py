@@ -10,8 +10,9 @@ import pytest
 from builds import build, c_source, database, modules_of, run, sizes_of, snapshot, text_size, write
 from support import sample_sources
 
+from compiler_opt.corpus.description import DESCRIPTION
 from compiler_opt.corpus.extract import extract
-from compiler_opt.corpus.format import DESCRIPTION, is_corpus, load_projects
+from compiler_opt.corpus.format import is_corpus, load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.toolchain import bitcode

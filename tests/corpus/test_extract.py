@@ -7,7 +7,8 @@ import pytest
 from builds import c_source, database, modules_of, run, sizes_of, snapshot, text_size, write
 
 from compiler_opt.corpus import emit
-from compiler_opt.corpus.extract import Unit, extract, extract_units
+from compiler_opt.corpus.builds.units import Unit
+from compiler_opt.corpus.extract import extract, extract_units
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import feature_set
 from compiler_opt.policy import blob

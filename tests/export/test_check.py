@@ -21,7 +21,8 @@ from support import make_corpus, sample_sources
 
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.export.check import CheckError, check
+from compiler_opt.export.check import check
+from compiler_opt.export.checks.findings import CheckError
 from compiler_opt.export.export import export
 from compiler_opt.features.spec import Feature, Source
 from compiler_opt.policy.policy import new_policy

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from compiler_opt.export.check import CheckError, check
+from compiler_opt.export.check import check
+from compiler_opt.export.checks.findings import CheckError
 from compiler_opt.export.deployment.aot import compile_aot
 from compiler_opt.export.deployment.emitc import write_emitc
 from compiler_opt.export.deployment.layout import find_subject

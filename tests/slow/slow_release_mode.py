@@ -14,7 +14,8 @@ from slow.release_clang import ADVISOR, FEATURE_LIST, build_clang, llvm_source, 
 from support import FLAGS, SOURCES
 
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.export.check import CheckError, check
+from compiler_opt.export.check import check
+from compiler_opt.export.checks.findings import CheckError
 from compiler_opt.export.deployment import native
 from compiler_opt.export.deployment.aot import compile_aot
 from compiler_opt.export.export import export

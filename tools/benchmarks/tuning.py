@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 
 from benchmarks.bench import Bench, by_project, linked, table
+from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.catalogue import public_projects
 from compiler_opt.corpus.download import Archive
-from compiler_opt.corpus.extract import Unit, extract_units
+from compiler_opt.corpus.extract import extract_units
 from compiler_opt.toolchain.llvm import find_llvm
 
 _COMPILES = 5000
