@@ -34,8 +34,6 @@ class Feature:
     dtype: str = "int64"
     shape: tuple[int, ...] = (1,)
     role: Role = Role.INPUT
-    preprocessing: str = "quantile+log"  # see policy/scaling.py
-    since: int = 19  # the first supported LLVM that has it
 
     @property
     def width(self) -> int:

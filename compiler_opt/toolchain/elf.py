@@ -38,9 +38,6 @@ class Elf:
         stored = self._tables.sections["type"] != tables.NOBITS
         return self._allocated_bytes(self._is_text() | stored)
 
-    def file_symbols(self) -> int:
-        return int((self._tables.symbols.kinds == tables.FILE).sum())
-
     def functions(self) -> list[Symbol]:
         """The functions that the file defines."""
         symbols = self._tables.symbols

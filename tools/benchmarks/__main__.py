@@ -6,12 +6,11 @@ import argparse
 import importlib
 from pathlib import Path
 
-from benchmarks import fast_builds, race, second_day, shipped
+from benchmarks import fast_builds, second_day, shipped
 from benchmarks.bench import Bench
 
 PARTS = {
     "shipped": "`run` on programs, a shared library and firmware, with and without LTO",
-    "race": "`run` against release 0.1's, with half its time; wants an idle machine",
     "second-day": "the same `run` again after an edit to one file; wants an idle machine",
     "learning": "bytes saved against compiles, for each learner; writes curve.svg",
     "learners": "each learner on fastText alone, with 300 compiles",
@@ -41,7 +40,7 @@ def main() -> None:
         default=Path("out/benchmark"),
         help="holds corpora and runs, which are resumed; delete it to measure anew",
     )
-    for module in (shipped, race, second_day, fast_builds):
+    for module in (shipped, second_day, fast_builds):
         module.add_arguments(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():

@@ -47,31 +47,23 @@ class Watched:
 
 
 class Bench:
-    """`release` is a folder with another version of the product, to run in place of this one."""
-
-    def __init__(
-        self, out: Path, options: argparse.Namespace | None = None, release: Path | None = None
-    ) -> None:
+    def __init__(self, out: Path, options: argparse.Namespace | None = None) -> None:
         self.out, self.options = out, options
         out.mkdir(parents=True, exist_ok=True)
-        self._place: dict[str, Any] = {}
-        if release:
-            own = {"PYTHONPATH": str(release), "XDG_CACHE_HOME": str(out / "cache")}
-            self._place = {"cwd": release, "env": os.environ | own}
 
     def command(self, *arguments: object) -> Any:
-        return json.loads(subprocess.check_output(_command_line(arguments), **self._place))
+        return json.loads(subprocess.check_output(_command_line(arguments)))
 
     def warm_up(self) -> None:
         """Builds the training plugin, which a machine does only once, so that it is not timed."""
-        subprocess.run([sys.executable, "-c", _WARM_UP], check=True, **self._place)
+        subprocess.run([sys.executable, "-c", _WARM_UP], check=True)
 
     def watch(self, *arguments: object) -> Watched:
         """Runs a command, sampling its memory twice a second."""
         started, peak, line = time.monotonic(), 0, _command_line(arguments)
         with (
             ThreadPoolExecutor(1) as reader,
-            subprocess.Popen(line, stdout=subprocess.PIPE, **self._place) as child,
+            subprocess.Popen(line, stdout=subprocess.PIPE) as child,
         ):
             output = reader.submit(child.stdout.read)
             while not wait([output], timeout=0.5).done:

@@ -68,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FLAG",
-        help="one more for `run`, also in race and second-day",
+        help="one more for `run`, also in second-day",
     )
 
 
