@@ -9,6 +9,7 @@ gets the code that was measured. It must therefore need nothing but the standard
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -21,6 +22,7 @@ from typing import NamedTuple
 # Runs a command, and gives its standard output and error. Both are empty if it fails.
 Ask = Callable[[tuple[str, ...]], tuple[str, str]]
 
+_MAX_RESPONSE_FILES = 1000
 PROBE = ("-E", "-dM", "-v", os.devnull)
 MENDED_HEADERS = os.path.realpath(__file__).removesuffix(".py") + ".include"
 
@@ -90,6 +92,36 @@ def split_response_file(text: str) -> list[str]:
         return piece[3] or re.sub(r"(?s)\\(.)", r"\1", piece[1] or piece[2] or "")
 
     return list(filter(None, (re.sub(rf"(?s){quoted}|\\(.)", plain, word) for word in words)))
+
+
+def read_response_file(path: str) -> list[str]:
+    """The words of a response file in UTF-8 or UTF-16, both of which clang reads."""
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeDecodeError:
+        raise OSError(errno.EILSEQ, "it is not text", path) from None
+    if "\0" in text:
+        raise OSError(errno.EILSEQ, "it holds a NUL character", path)
+    return split_response_file(text)
+
+
+def expanded(
+    words: Sequence[str], folder: str = "", read: Callable[[str], list[str]] = read_response_file
+) -> list[str]:
+    """The words, with each `@FILE` that names a file replaced by the words in it."""
+    found, pending, opened = [], list(reversed(words)), 0
+    while pending:
+        word = pending.pop()
+        if word.startswith("@") and os.path.isfile(path := os.path.join(folder, word[1:])):
+            opened += 1
+            if opened > _MAX_RESPONSE_FILES:
+                raise OSError(errno.ELOOP, "it includes itself", path)
+            pending += reversed(read(path))
+        else:
+            found.append(word)
+    return found
 
 
 def options(arguments: Sequence[str]) -> list[tuple[str, ...]]:
@@ -271,17 +303,6 @@ def _ask(command: tuple[str, ...]) -> tuple[str, str]:
     return ("", "") if done.returncode else (os.fsdecode(done.stdout), os.fsdecode(done.stderr))
 
 
-def _expanded(words: Sequence[str], depth: int = 0) -> list[str]:
-    found = []
-    for word in words:
-        if word.startswith("@") and os.path.isfile(word[1:]) and depth < 16:
-            with open(word[1:], encoding="utf-8-sig", errors="surrogateescape") as file:
-                found += _expanded(split_response_file(file.read()), depth + 1)
-        else:
-            found.append(word)
-    return found
-
-
 def _headers_as_text(arguments: Sequence[str], sources: dict[str, str]) -> list[str]:
     """Clang's driver would read the header that GCC has precompiled."""
     words: list[str] = []
@@ -297,7 +318,7 @@ def _with_clang(command: Sequence[str], extra: Sequence[str]) -> list[str] | Non
     """Clang's command, or None for what stays with GCC."""
     with open(f"{os.path.realpath(__file__)}.json", encoding="utf-8") as file:
         build = json.load(file)
-    command = [*_expanded(command), *build["added"]]
+    command = [*expanded(command), *build["added"]]
     sources = inputs(command)
     levels = [option[0] for option in options(command) if option[0].startswith("-O")]
     if len(sources) != 1 or "-c" not in command or levels[-1:] not in (["-Os"], ["-Oz"]):
@@ -317,7 +338,7 @@ def _with_clang(command: Sequence[str], extra: Sequence[str]) -> list[str] | Non
 def _with_gcc(command: Sequence[str]) -> list[str]:
     """On bare metal only clang's objects say that the stack holds no code, and GNU ld warns."""
     strict = "-c" not in command and any(
-        word[:4] == "-Wl," and "-fatal-warnings" in word for word in _expanded(command)
+        word[:4] == "-Wl," and "-fatal-warnings" in word for word in expanded(command)
     )
     return [*command, *["-Wl,-z,noexecstack"] * strict]
 

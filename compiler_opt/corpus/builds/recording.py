@@ -152,7 +152,7 @@ def _started(folder: Path) -> Iterator[Entry]:
             copies = [path.with_suffix(f".{at}") for at in range(len(words))]
             words = [f"@{c}" if c.exists() else w for w, c in zip(words, copies, strict=True)]
             try:
-                entry = Entry(directory, "", list(reader.expand(words, directory)))
+                entry = Entry(directory, "", reader.expand(words, directory))
             except CompilerOptError:
                 continue  # nor could the tool read that response file
             yield entry

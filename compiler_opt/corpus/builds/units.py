@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt import files
 from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
-from compiler_opt.toolchain.clang_for_gcc import inputs, split_response_file
+from compiler_opt.toolchain.clang_for_gcc import expanded, inputs, read_response_file
 
 _LAUNCHERS = {"ccache", "sccache", "buildcache", "distcc", "icecc", "env"}
 _SEPARATORS = {"&&", "||", ";", "|"}
@@ -31,7 +30,6 @@ _EMSCRIPTEN = ("emcc", "em++")
 _COMPILED = re.compile(r"(objective-)?c(\+\+)?(-module)?|.*cpp-output|ir")
 # What a compiler is given, and no launcher is.
 _COMPILER_FLAG = re.compile(r"-[co]$|-[IDO]\S|--(cc|cxx|compiler)$")
-_MAX_RESPONSE_FILES = 1000
 
 ASSEMBLY, PRECOMPILED_HEADER = "assembly", "precompiled header"
 
@@ -77,7 +75,7 @@ class UnitReader:
 
     def __init__(self) -> None:
         self._folder: Callable[[str], Path] = functools.cache(Path)
-        self._response = functools.lru_cache(256)(_read_response_file)
+        self._response = functools.lru_cache(256)(read_response_file)
 
     def read(self, entry: Entry) -> Unit:
         """Raises CompilerOptError if a response file cannot be read."""
@@ -85,38 +83,25 @@ class UnitReader:
         words = without_launchers(zig.as_one_word(words, directory), directory)
         source = os.path.join(entry.directory, entry.file)
         if _language_by_suffix(source) not in (None, "assembler") or "-c" in words:
-            words = list(self.expand(words, directory))
+            words = self.expand(words, directory)
         given = inputs(words)
         sources = [os.path.join(directory, path) for path in given if given[path]]
         if len(sources) == 1 and os.path.basename(source) not in map(os.path.basename, given):
             source = sources[0]  # for editors, a header may be listed with its includer's command
         return Unit(self._folder(directory), tuple(map(sys.intern, words)), "", source)
 
-    def expand(self, words: Sequence[str], directory: str) -> Iterator[str]:
+    def expand(self, words: Sequence[str], directory: str) -> list[str]:
         """With the words of each response file in place of its name."""
-        pending, opened = list(reversed(words)), 0
-        while pending:
-            word = pending.pop()
-            if not word.startswith("@"):
-                yield word
-                continue
-            path = os.path.join(directory, word[1:])
-            opened += 1
-            if opened > _MAX_RESPONSE_FILES:
-                raise CompilerOptError(f"the response file {path} includes itself")
-            pending += reversed(self._response(path))
-
-
-def _read_response_file(path: str) -> list[str]:
-    try:
-        words = split_response_file(files.read_text(Path(path)))
-    except CompilerOptError as error:
-        raise CompilerOptError(
-            f"response file: {error.message} (build first; for Ninja, use -t compdb -x)"
-        ) from None
-    if "\0" in "".join(words):
-        raise CompilerOptError(f"the response file {path} holds a NUL character")
-    return words
+        try:
+            found = expanded(words, directory, self._response)
+        except OSError as error:
+            raise CompilerOptError(f"response file {error.filename}: {error.strerror}") from None
+        if missing := next((word[1:] for word in found if word.startswith("@")), None):
+            raise CompilerOptError(
+                f"the response file {os.path.join(directory, missing)} does not exist "
+                "(build first; for Ninja, use -t compdb -x)"
+            )
+        return found
 
 
 def is_compiler(program: str) -> bool:
