@@ -1,0 +1,153 @@
+"""What an image does that the plain build's does not, and that can break a program that worked."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from compiler_opt.toolchain.image import placement
+from compiler_opt.toolchain.image.placement import Crossing, Route
+from compiler_opt.toolchain.image.reader import Image
+
+CHAIN_SHARE, CHAIN_BYTES = 10, 64  # a chain may grow by a tenth or by 64 bytes, whichever is more
+
+
+@dataclass(frozen=True)
+class Objection:
+    """A reason not to take a build. Functions go by their symbols, less what LTO appends."""
+
+    message: str
+    blamed: tuple[str, ...] = ()  # the fewest functions whose decisions, taken back, should end it
+    suspects: tuple[str, ...] = ()  # others that have a part in it, in case those were too few
+
+
+def misplaced(before: Image, after: Image) -> Iterator[Objection]:
+    """Code that has left its place, and new calls from one place to another."""
+    if not (before.layout.has_places or after.layout.has_places):
+        return
+    for name in sorted(placement.placed(before) | placement.placed(after)):
+        old, new = _places_of(before, name), _places_of(after, name)
+        if old and new and old.isdisjoint(new):
+            yield Objection(f"{name} moves from {min(old)} to {min(new)}", (name,))
+    usual = placement.usual_place(before)
+    was, now = (placement.crossings(image, usual) for image in (before, after))
+    known, found = _calls_by_route(before, was), _calls_by_route(after, now)
+    for crossing, routes in now.items():
+        caller, callee = (after.functions[end] for end in crossing)
+        # Placed code may make a call only while that is safe, so one more of a known call is new.
+        if not any(r in known and (r[0] == usual or found[r] <= known[r]) for r in routes):
+            yield Objection(
+                f"{caller.name} in {caller.place} has a new call to "
+                f"{callee.name} in {callee.place}",
+                caller.names,
+                _names(after, crossing[1:]),
+            )
+    for crossing, routes in was.items():
+        caller, callee = (before.functions[end] for end in crossing)
+        is_apart = callee.place != usual and crossing[1] not in before.fragments
+        if is_apart and found.keys().isdisjoint(routes):
+            yield Objection(
+                f"{caller.name} in {caller.place} no longer calls {callee.name} in "
+                f"{callee.place}, whose code may now run outside that place",
+                callee.names,
+                caller.names,
+            )
+
+
+def grown_chains(before: Image, after: Image, slack: int = CHAIN_BYTES) -> Iterator[Objection]:
+    """The entry points whose deepest chains grew by more than a tenth, and than `slack` bytes.
+
+    A chain that was known must also stay so, since a call through a pointer hides what follows.
+    """
+    for entry, old in shared_entries(before, after).items():
+        name = after.functions[entry].name
+        was, depth = before.chains.depth(old), after.chains.depth(entry)
+        limit = was + max(was // CHAIN_SHARE, slack)
+        hider = after.chains.gaps[entry].get("pointer")
+        if depth > limit:
+            yield Objection(
+                f"the deepest chain of calls from {name} grows from {was:,} to {depth:,} bytes "
+                f"of stack, and {limit:,} are allowed",
+                _deepeners(before, after, entry, depth - limit),
+                _on_chain(after, entry) + _on_chain(before, old),
+            )
+        elif hider is not None and "pointer" not in before.chains.gaps[old]:
+            yield Objection(
+                f"the chains of calls from {name} can no longer be measured, "
+                f"as {after.functions[hider].name} now calls through a pointer",
+                _names(after, [hider]),
+                _names(after, (f for f, body in enumerate(after.bodies) if hider in body.calls)),
+            )
+
+
+def new_recursions(before: Image, after: Image) -> Iterator[Objection]:
+    """Cycles of calls that now need more stack each time round, as when a jump became a call."""
+    known = set(itertools.chain(*before.chains.recursions))
+    for members in map(sorted, after.chains.recursions):
+        if known.isdisjoint(_counterpart(before, after, member) for member in members):
+            holders = (m for m in members if any(map(after.bodies[m].calls.get, members)))
+            blamed = _names(after, holders)
+            yield Objection(
+                f"{blamed[0]} now recurses, with no bound on its stack",
+                blamed,
+                _names(after, members),
+            )
+
+
+def shared_entries(before: Image, after: Image) -> dict[int, int]:
+    """For each entry point of `after` that is one in `before` too: its index there."""
+    known = set(before.entries)
+    pairs = ((entry, _counterpart(before, after, entry)) for entry in after.entries)
+    return {entry: old for entry, old in pairs if old is not None and old in known}
+
+
+def _counterpart(before: Image, after: Image, function: int) -> int | None:
+    """The same function in `before`. Namesakes pair off in order, or go with the deepest."""
+    for name in after.functions[function].names:
+        old, new = before.layout.named.get(name), after.layout.named[name]
+        if old and len(old) == len(new):
+            return old[new.index(function)]
+        if old:
+            return max(old, key=before.chains.depth)
+    return None
+
+
+def _deepeners(before: Image, after: Image, entry: int, excess: int) -> tuple[str, ...]:
+    """The functions that add most to the chain from `entry`, until they account for `excess`.
+
+    A function adds what the chain from it has grown by, less what the chain from the next one has.
+    One that `before` does not have was inlined there, and so counts for its caller.
+    """
+    added, depth, grown_below = [], 0, 0
+    for function, held in reversed(after.chains.chain(entry)):
+        depth += held
+        if (old := _counterpart(before, after, function)) is not None:
+            grown = depth - before.chains.depth(old)
+            added.append((grown - grown_below, function))
+            grown_below = grown
+    added.sort(reverse=True)
+    totals = itertools.accumulate(size for size, _ in added)
+    needed = next((count for count, total in enumerate(totals, 1) if total >= excess), len(added))
+    return _names(after, (function for _, function in added[:needed]))
+
+
+def _calls_by_route(image: Image, crossings: Mapping[Crossing, list[Route]]) -> Mapping[Route, int]:
+    calls: collections.Counter[Route] = collections.Counter()
+    for (caller, callee), routes in crossings.items():
+        calls.update(dict.fromkeys(routes, image.bodies[caller].sites[callee]))
+    return calls
+
+
+def _places_of(image: Image, name: str) -> set[str]:
+    return {image.functions[index].place for index in image.layout.named.get(name, ())}
+
+
+def _on_chain(image: Image, entry: int) -> tuple[str, ...]:
+    return _names(image, (function for function, _ in image.chains.chain(entry)))
+
+
+def _names(image: Image, functions: Iterable[int]) -> tuple[str, ...]:
+    whole = (image.functions[index] for index in functions if index not in image.fragments)
+    return tuple(name for function in whole for name in function.names)

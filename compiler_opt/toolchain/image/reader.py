@@ -1,0 +1,82 @@
+"""A linked binary's functions, with their calls, their frames and the chains that they make."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from compiler_opt.toolchain.image.bodies import Body, find_fragments, read_bodies
+from compiler_opt.toolchain.image.chains import Chains
+from compiler_opt.toolchain.image.instructions import arm, riscv, x86
+from compiler_opt.toolchain.image.instructions.events import TAKE, Events
+from compiler_opt.toolchain.image.layout import Function, Layout
+from compiler_opt.toolchain.sizes import tables
+
+_DECODERS = {
+    tables.ARM: arm.a32,
+    tables.AARCH64: arm.a64,
+    tables.RISCV: riscv.riscv,
+    tables.X86_64: x86.x86_64,
+}
+
+
+class Image:
+    """Functions are known by their indexes in `functions`. Code is decoded on first use.
+
+    `marks` names the symbols that divide a section into places, in the linker script's order.
+    """
+
+    def __init__(self, binary: bytes, marks: Sequence[str] = ()) -> None:
+        self.layout = Layout(binary, marks)
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether the instruction set is known. If not, no function seems to call another."""
+        return self.layout.file.machine in _DECODERS and self.layout.file.order == "<"
+
+    @property
+    def functions(self) -> list[Function]:
+        return self.layout.functions
+
+    @functools.cached_property
+    def fragments(self) -> frozenset[int]:
+        return find_fragments(self.layout)
+
+    @functools.cached_property
+    def bodies(self) -> list[Body]:
+        return read_bodies(self.layout, self._events, self.fragments)
+
+    @functools.cached_property
+    def chains(self) -> Chains:
+        return Chains(self.bodies)
+
+    @functools.cached_property
+    def entries(self) -> list[int]:
+        """Where a chain of calls may begin: at any function that is reached other than by a call.
+
+        Those are the reset handler, what a vector table or other data points to, what code takes
+        the address of (a task, for one), and what nothing calls.
+        """
+        if not self.is_readable:
+            return []
+        layout, events, symbols = self.layout, self._events, self.layout.file.symbols
+        words = layout.data_words(layout.file.word)
+        pointers = np.concatenate([events.values[events.kinds == TAKE], *words])
+        values = symbols.rows["value"][symbols.kinds == tables.FUNC].astype(np.int64)
+        taken = {*values[np.isin(values, pointers) & (values != 0)].tolist(), layout.entry_address}
+        starts = set(map(layout.file.code_offset, taken))
+        called = {to for at, body in enumerate(self.bodies) for to in body.calls if to != at}
+        return [
+            index
+            for index, function in enumerate(self.functions)
+            if index not in self.fragments and (function.start in starts or index not in called)
+        ]
+
+    @functools.cached_property
+    def _events(self) -> Events:
+        return Events.joined(
+            (arm.thumb if is_thumb else _DECODERS[self.layout.file.machine])(section)
+            for section, is_thumb in (self.layout.code() if self.is_readable else ())
+        )
