@@ -77,7 +77,8 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
     titles = [project.name for project in evaluation.projects]
     if not caveat:
         titles = [Path(artefact.path).name for artefact in evaluation.artefacts]
-    symbols = _symbols([*shrank, *grew], evaluation.frames)
+    symbols = [*_symbols([*shrank, *grew], evaluation.frames)]
+    symbols += wording.chain_symbols(evaluation.chains)
     return {
         "title": ", ".join(titles[:4]) + (" and more" if len(titles) > 4 else ""),
         "measure": wording.measure(evaluation),
@@ -132,6 +133,7 @@ def _environment() -> jinja2.Environment:
         percent=percent,
         short=short_name,
         fit=wording.fit,
+        unknown=wording.unknown,
         thousands="{:,.0f}".format,
         duration=_duration,
         shell=lambda value: shlex.quote(str(value)),

@@ -12,11 +12,11 @@ from rich.text import Text
 
 from compiler_opt.report import wording
 from compiler_opt.report.text import percent, printable
-from compiler_opt.rollout.savings import Artefact, Evaluation, SetAside
+from compiler_opt.rollout.savings import Artefact, Chain, Evaluation, SetAside
 from compiler_opt.toolchain.cxx_names import short_name
 
 _UNLIMITED = 10_000
-_FRAMES = 5
+_FRAMES = _CHAINS = 5
 
 
 def show(*parts: RenderableType) -> None:
@@ -120,9 +120,23 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
             name = printable(short_name(names[frame.function]))
             table.add_row(name, f"{frame.heuristic:,}", f"{frame.policy:,}")
         show("", table)
+    if evaluation.chains:
+        show("", _chains(evaluation.chains[:_CHAINS], label, len(evaluation.artefacts) > 1))
     if evaluation.link_errors:
         show("", Text(f"{label}This policy breaks a link, which counts as no saving:", "bold red"))
         show(*(textwrap.indent(printable(error), "  ") for error in evaluation.link_errors))
+
+
+def _chains(chains: Sequence[Chain], label: str, with_artefacts: bool) -> Table:
+    names = wording.readable_names(wording.chain_symbols(chains))
+    table = new_table(f"{label}deepest chain of calls from", "stack bytes\nheuristic", "\npolicy")
+    if any(chain.unknown for chain in chains):
+        table.add_column("\nmay go deeper by", overflow="fold")
+    for chain in chains:
+        entry = f"{chain.artefact}: " * with_artefacts + short_name(names[chain.entry])
+        notes = [printable(wording.unknown(chain, names))] if chain.unknown else []
+        table.add_row(printable(entry), f"{chain.heuristic:,}", f"{chain.policy:,}", *notes)
+    return table
 
 
 def show_set_aside(failures: Sequence[SetAside]) -> None:

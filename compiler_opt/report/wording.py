@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
-from compiler_opt.rollout.savings import Artefact, Evaluation
+from compiler_opt.rollout.savings import Artefact, Chain, Evaluation
+from compiler_opt.toolchain.cxx_names import short_name
 from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.llvm import find_llvm
 
@@ -52,6 +53,18 @@ def fit(artefact: Artefact) -> str:
     if not before:
         return f"NO LONGER FITS: {after:,} bytes over"
     return f"still {after:,} bytes over (was {before:,})"
+
+
+def unknown(chain: Chain, names: Mapping[str, str]) -> str:
+    """Why the stack may go deeper than the chain shows. `names` is from `readable_names`."""
+    return "; ".join(f"{u.kind} in {short_name(names[u.function])}" for u in chain.unknown)
+
+
+def chain_symbols(chains: Iterable[Chain]) -> Iterator[str]:
+    for chain in chains:
+        yield chain.entry
+        yield from (x.function for x in (*chain.heuristic_steps, *chain.policy_steps))
+        yield from (x.function for x in chain.unknown)
 
 
 def stages(evaluation: Evaluation) -> list[Stage]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import functools
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +16,10 @@ from compiler_opt.corpus.format import Project
 from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap, function_ids
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
+from compiler_opt.toolchain.image.layout import marks_in
+from compiler_opt.toolchain.image.reader import Image
 from compiler_opt.toolchain.link import Link, Linked
+from compiler_opt.toolchain.link.recipe import Script, parts_of
 from compiler_opt.toolchain.readers import read_sizes
 from compiler_opt.toolchain.sizes.interface import Sizes
 
@@ -83,6 +88,16 @@ class Build:
         by_size = sorted(found, key=lambda pair: pair[1])
         return {name.partition(b".")[0]: size for name, size in by_size if name in kept}
 
+    @functools.cached_property
+    def images(self) -> Mapping[Link, Image]:
+        """The shipped ELF binaries that the user's own links make."""
+        images = {
+            link: Image(done.binary, _marks(link))
+            for link, done in self.linked.items()
+            if link.shipped and not (link.estimate or link.is_wasm)
+        }
+        return {link: image for link, image in images.items() if image.layout.file.linked}
+
     def users(self, names: Collection[bytes]) -> Mapping[bytes, set[int]]:
         """For each of these symbols: the ids of the shipped functions that refer to it."""
         found: dict[bytes, set[int]] = collections.defaultdict(set)
@@ -113,6 +128,13 @@ class Build:
         ]
         made = map(read_sizes, self.linked[link].lto_objects)
         return inputs + [LinkInput(code, code.function_sizes(), WHOLE_PROGRAM) for code in made]
+
+
+@functools.cache
+def _marks(link: Link) -> list[str]:
+    scripts = (part.name for part in parts_of(link.inputs) if isinstance(part, Script))
+    texts = (os.fsdecode(Path(link.store or "", name).read_bytes()) for name in scripts)
+    return [mark for text in texts for mark in marks_in(text)]
 
 
 def logs_of(builds: Sequence[Build]) -> list[Decisions]:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from compiler_opt.rollout import safety
 from compiler_opt.rollout.build import Build
-from compiler_opt.rollout.savings import Artefact, Evaluation, Frame, Saving, SetAside
+from compiler_opt.rollout.savings import Artefact, Chain, Evaluation, Frame, Saving, SetAside
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.readers import read_sizes
 
-_FRAMES_SHOWN = 10
+_FRAMES_SHOWN = _CHAINS_SHOWN = 10
 # The C++ library defines every function that its headers offer for inlining.
 _STANDARD_LIBRARY = re.compile(rb"_Z[NKRO]*(S|9__gnu_cxx)")
 
@@ -36,7 +37,8 @@ def compare(llvm: Llvm, before: Build, after: Build) -> Evaluation:
             if link.shipped
         ),
         estimate=next(iter(before.linked)).estimate,
-        frames=() if after is before else _worst(_grown_frames(before, after)),
+        frames=() if after is before else _worst(safety.grown_frames(before, after)),
+        chains=_deepest(safety.chains(before, after)),
         link_errors=(error,) if error else (),
     )
 
@@ -49,6 +51,7 @@ def combine(parts: Sequence[Evaluation], set_aside: Sequence[SetAside] = ()) -> 
         artefacts=tuple(artefact for part in parts for artefact in part.artefacts),
         estimate=next((part.estimate for part in parts if part.estimate), None),
         frames=_worst(frame for part in parts for frame in part.frames),
+        chains=_deepest(chain for part in parts for chain in part.chains),
         link_errors=tuple(error for part in parts for error in part.link_errors),
     )
 
@@ -87,8 +90,5 @@ def _worst(frames: Iterable[Frame]) -> tuple[Frame, ...]:
     return tuple(sorted(frames, key=lambda frame: frame.heuristic - frame.policy)[:_FRAMES_SHOWN])
 
 
-def _grown_frames(before: Build, after: Build) -> Iterator[Frame]:
-    old, new = before.frames, after.frames
-    for name in sorted(old.keys() & new.keys()):
-        if new[name] > old[name]:
-            yield Frame(os.fsdecode(name), old[name], new[name])
+def _deepest(chains: Iterable[Chain]) -> tuple[Chain, ...]:
+    return tuple(sorted(chains, key=lambda c: -max(c.heuristic, c.policy))[:_CHAINS_SHOWN])

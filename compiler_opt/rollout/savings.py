@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
+from compiler_opt.toolchain.image.chains import Gap
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,33 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class ChainStep:
+    function: str  # mangled
+    bytes: int  # of stack that it holds while the rest of the chain runs; none after a tail call
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Why the stack may go deeper than a chain shows, and one function where that is so."""
+
+    kind: Gap
+    function: str
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The deepest chain of calls from one entry point of a bare-metal image, in bytes of stack."""
+
+    artefact: str
+    entry: str  # mangled
+    heuristic: int
+    policy: int
+    heuristic_steps: tuple[ChainStep, ...]
+    policy_steps: tuple[ChainStep, ...]
+    unknown: tuple[Unknown, ...] = ()  # under the policy
+
+
+@dataclass(frozen=True)
 class Gains:
     """The bytes that each stage saved, on top of the stages before it."""
 
@@ -93,6 +121,7 @@ class Evaluation:
     frames: tuple[Frame, ...] = ()  # those that grew most, worst first
     link_errors: tuple[str, ...] = ()  # a project that has one counts as saving nothing
     gains: Gains | None = None  # if known; they add up to the linked bytes saved
+    chains: tuple[Chain, ...] = ()  # the deepest, on bare metal
 
     @property
     def total(self) -> Saving:

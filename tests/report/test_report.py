@@ -223,6 +223,14 @@ def test_the_functions_of_a_thinlto_link_are_not_taken_for_aliases(llvm, tmp_pat
     assert len(set(places)) == len(places) >= 2
 
 
+def test_the_deepest_chains_are_shown_with_their_calls(browser, run):
+    save_result(dataclasses.replace(load_result(run), evaluation=firmware(MARKUP)), run)
+    browser.open(report(run))
+    (row,) = (" ".join(text.split()) for text in browser.texts("#chains summary"))
+    assert row == f"{MARKUP}: reset may go deeper by pointer in g() 1,200 1,208 +8"
+    assert browser.texts("#chains td code") == ["void f<...>()", "reset", "void f<...>()"]
+
+
 def test_a_broken_link_is_announced(browser, run):
     evaluation = dataclasses.replace(firmware("app"), link_errors=(MARKUP,))
     save_result(dataclasses.replace(load_result(run), evaluation=evaluation), run)

@@ -37,6 +37,7 @@ def test_real_links_are_told_in_shipped_bytes(shown):
         "training 50 1.25%",
         "tuning 30 0.75%",
         "void f<...>() 8 208",
+        "[red]app\\x07: reset 1,200 1,208 pointer in g()",
     } <= set(lines)
     text = "\n".join(lines).lower()
     assert "shipped bytes" in text and "estimate" not in text and "object" not in text

@@ -1,0 +1,88 @@
+"""Holds a build to the rules on placement and stack, by what its links really made."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+
+from compiler_opt.policy.policy import MAX_FRAME_GROWTH, NO_FRAME_BOUND
+from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.savings import Chain, ChainStep, Frame, Unknown
+from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain.image import objections, placement
+from compiler_opt.toolchain.image.objections import CHAIN_BYTES, Objection
+from compiler_opt.toolchain.image.reader import Image
+from compiler_opt.toolchain.link import Link
+
+
+def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objection]:
+    """How `after` breaks the rules, given the plain build `before`. Both must have linked.
+
+    A bound above the default lets chains grow by more in proportion.
+    """
+    checks_stack = max_frame_growth != NO_FRAME_BOUND
+    slack = CHAIN_BYTES * max(max_frame_growth, MAX_FRAME_GROWTH) // MAX_FRAME_GROWTH
+    found = []
+    for link, old, new in _changed_images(before, after):
+        own = list(objections.misplaced(old, new))
+        if checks_stack and _is_bare_metal(before, link):
+            own += [*objections.grown_chains(old, new, slack), *objections.new_recursions(old, new)]
+        found += [Objection(f"{link.artefact}: {o.message}", o.blamed, o.suspects) for o in own]
+    for frame in grown_frames(before, after) if checks_stack else ():
+        if frame.policy - frame.heuristic > max_frame_growth:
+            message = (
+                f"the stack frame of {frame.function} grows from {frame.heuristic:,} to "
+                f"{frame.policy:,} bytes, and --max-frame-growth is {max_frame_growth:,}"
+            )
+            found.append(Objection(message, (frame.function,)))
+    return found
+
+
+def placed_apart(builds: Iterable[Build]) -> frozenset[str]:
+    """The functions that these builds' links put elsewhere than the rest of the code."""
+    images = (image for build in builds for image in build.images.values())
+    return frozenset().union(*map(placement.placed, images))
+
+
+def grown_frames(before: Build, after: Build) -> Iterator[Frame]:
+    old, new = before.frames, after.frames
+    for name in sorted(old.keys() & new.keys()):
+        if new[name] > old[name]:
+            yield Frame(os.fsdecode(name), old[name], new[name])
+
+
+def chains(before: Build, after: Build) -> Iterator[Chain]:
+    """The deepest chain from each entry point of each bare-metal image, if it needs stack."""
+    for link, old in before.images.items():
+        new = after.images[link]
+        entries = objections.shared_entries(old, new) if _is_bare_metal(before, link) else {}
+        for entry, base in entries.items():
+            depths = old.chains.depth(base), new.chains.depth(entry)
+            gaps = sorted(new.chains.gaps[entry].items())
+            if any(depths):
+                yield Chain(
+                    link.artefact,
+                    new.functions[entry].name,
+                    *depths,
+                    _steps(old, base),
+                    _steps(new, entry),
+                    tuple(Unknown(kind, new.functions[at].name) for kind, at in gaps),
+                )
+
+
+def _steps(image: Image, entry: int) -> tuple[ChainStep, ...]:
+    chain = image.chains.chain(entry)
+    return tuple(ChainStep(image.functions[function].name, held) for function, held in chain)
+
+
+def _changed_images(before: Build, after: Build) -> Iterator[tuple[Link, Image, Image]]:
+    for link, old in before.images.items():
+        if after.linked[link].binary != before.linked[link].binary:
+            yield link, old, after.images[link]
+
+
+def _is_bare_metal(build: Build, link: Link) -> bool:
+    """Whether the target names no operating system, as the plugin's stack rule also asks."""
+    modules = (module for module in build.project.modules if module.name in link.modules)
+    triples = (triple for module in modules for triple in cc1.values(module.arguments, "-triple"))
+    return next(triples, "").split("-")[2:3] in (["none"], ["unknown"])
