@@ -127,8 +127,7 @@ def test_under_lto_a_policy_acts_before_the_link(llvm, tmp_path, cli, always, lt
     assert sizes(*result["evaluations"].values()) == (before, after) and after != before
 
     link_only = plugin(always, tmp_path / "link/policy.so").cmake_module
-    with pytest.raises(AssertionError, match=r"wasm-ld\s+loads\s+no\s+plugin"):
-        built(llvm, folder, link_only)
+    assert built(llvm, folder, link_only) == before
 
 
 def test_functions_cost_what_they_do_in_the_linked_module(llvm, tmp_path, cli):

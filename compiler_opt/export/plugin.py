@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import re
@@ -43,12 +44,22 @@ class Plugin:
     cold_only: bool = False  # it decides only in functions that a profile shows to be cold
 
     @property
+    def named_by_contents(self) -> Path:
+        """A symbolic link to `path`. Caches such as ccache know a plugin only by its name."""
+        return self.path.with_stem(f"{self.path.stem}-{self.sha256[:16]}")
+
+    @property
     def compile_flag(self) -> str:
-        return f"-fpass-plugin={self.path}"
+        return f"-fpass-plugin={self.named_by_contents}"
 
     @property
     def lto_link_flag(self) -> str:
-        return f"-Wl,--load-pass-plugin={self.path}"
+        """The key of lld's ThinLTO cache leaves plugins out, but holds the -mllvm options.
+
+        The one given here seeds a generator that no default pass uses.
+        """
+        seed = int(self.sha256[:15], 16)
+        return f"-Wl,--load-pass-plugin={self.named_by_contents},-mllvm=-rng-seed={seed}"
 
 
 def plugin(
@@ -71,7 +82,7 @@ def plugin(
     path = Path(out).absolute()
     module = path.parent / f"{path.stem}.cmake"
     template = cmake_template("plugin.cmake")
-    if path == module or re.search(r'[",;$\\\n]', path.name):
+    if path == module or re.search(r'[",;$\\\n]|\]==\]', path.name):
         raise CompilerOptError(f"a build cannot load a plugin named {path.name}", "use policy.so")
     rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
@@ -82,26 +93,33 @@ def plugin(
         policy = replace(policy, max_frame_growth=max_frame_growth)
     model = blob.encode(anonymous(policy))
     llvm = find_llvm(workers.clang)
-    text = template.replace("@LLVM_MAJOR@", str(llvm.major)).replace("@LTO_USE@", _lto_use(policy))
+    route = "LINK_ONLY" if policy.phases is None else "FLAG"
+    text = template.replace("@LLVM_MAJOR@", str(llvm.major)).replace("@ROUTE@", route)
+    text = text.replace("@LAUNCH@", Path(__file__).with_name("launch.sh").read_text())
     with files.new_file(module) as new_module, files.new_file(path) as new_plugin:
         new_module.write_text(text.replace("@PLUGIN@", path.name))
         write_deployed_plugin(llvm, model, new_plugin)
         _require_active(llvm, policy, new_plugin, workers.limits)
         digest = hashlib.sha256(new_plugin.read_bytes()).hexdigest()
-    return Plugin(path, module, llvm.major, digest, policy.phases is None, policy.cold_only)
+    written = Plugin(path, module, llvm.major, digest, policy.phases is None, policy.cold_only)
+    _name_by_contents(written)
+    return written
+
+
+def _name_by_contents(written: Plugin) -> None:
+    """Links of earlier policies go, so that an old flag cannot bring old objects from a cache."""
+    path, link = written.path, written.named_by_contents
+    for old in path.parent.glob(f"{glob.escape(path.stem)}-{'[0-9a-f]' * 16}{path.suffix}"):
+        if old != link and old.is_symlink() and os.readlink(old) == path.name:
+            old.unlink()
+    if not os.path.lexists(link):
+        link.symlink_to(path.name)
 
 
 def cmake_template(name: str) -> str:
     """The text of a CMake module of this folder, with the functions that choose its targets."""
     folder = Path(__file__).parent
     return (folder / name).read_text().replace("@TARGETS@", (folder / "targets.cmake").read_text())
-
-
-def _lto_use(policy: Policy) -> str:
-    """What the policy needs of an LTO build, in the words of plugin.cmake."""
-    if policy.phases is None:
-        return "LINK_ONLY"
-    return "NEEDS_LINK" if "defer" in policy.phases.values() else "EITHER"
 
 
 def _require_active(llvm: Llvm, policy: Policy, path: Path, limits: process.Limits) -> None:

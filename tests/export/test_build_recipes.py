@@ -7,6 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support import constant_policy
+
+from compiler_opt.export.plugin import plugin
 
 PAGE = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
 MAIN = "static int near(int x) { return x * 3; }\nint main(int n, char **v) { return near(n); }\n"
@@ -59,7 +62,6 @@ def test_the_recipe_follows_the_policy(tool, constant_plugins, tmp_path):
         **os.environ,
         "CC": "clang-22",
         "CCACHE_DIR": str(tmp_path / "ccache"),
-        re.search(r"export (CCACHE_\w+)=", PAGE)[1]: str(tmp_path / "policy.so"),
     }
     for policy, commands in (("never", [configure, build]), ("always", [build])):
         shutil.copy(constant_plugins / policy / "policy.so", tmp_path)
@@ -67,3 +69,20 @@ def test_the_recipe_follows_the_policy(tool, constant_plugins, tmp_path):
             subprocess.run(command, cwd=tmp_path, env=env, check=True)
         (built,) = tmp_path.rglob("main*.o")
         assert (b" near\n" in subprocess.check_output(["nm", built])) == (policy == "never")
+
+
+def test_the_printed_flags_get_no_stale_code_from_a_cache(random_policy, tmp_path):
+    (tmp_path / "main.c").write_text(MAIN)
+    env = {**os.environ, "CCACHE_DIR": str(tmp_path / "ccache")}
+    thin = ["-flto=thin", "-fuse-ld=lld", "-Wl,--thinlto-cache-dir=cache"]
+    unoptimised = ["-Xclang", "-disable-llvm-passes"]  # so that the call is left for the link
+    for score in (-5, 5):
+        made = plugin(constant_policy(random_policy(), score), tmp_path / "policy.so")
+        for command in (
+            ["ccache", "clang-22", "-Oz", made.compile_flag, "-c", "main.c"],
+            ["clang-22", "-Oz", *thin, *unoptimised, made.lto_link_flag, "main.c", "-o", "main"],
+        ):
+            subprocess.run(command, cwd=tmp_path, env=env, check=True)
+        for built in ("main.o", "main"):
+            assert (b" near\n" in subprocess.check_output(["nm", tmp_path / built])) == (score < 0)
+    assert list(tmp_path.glob("policy-*.so")) == [made.named_by_contents]

@@ -33,7 +33,7 @@ INCLUDE = 'include("the policy/policy.cmake")'
 
 @pytest.fixture
 def project(tmp_path, constant_plugins):
-    return Project(tmp_path / "a project", constant_plugins)
+    return Project(tmp_path / "a $project", constant_plugins)
 
 
 class Project:
@@ -50,7 +50,7 @@ class Project:
         shutil.copytree(self.plugins / name, folder, copy_function=shutil.copy, dirs_exist_ok=True)
 
     def run(self, *command):
-        env = {**os.environ, "CCACHE_DIR": str(self.root / "ccache")}
+        env = {**os.environ, "CCACHE_DIR": str(self.root.parent / "ccache")}
         return subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)
 
     def configure(self, *options, before=INCLUDE, after="", generator="Ninja"):
@@ -62,6 +62,7 @@ class Project:
         """The functions that are still called."""
         done = self.run("cmake", "--build", "build")
         assert done.returncode == 0, done.stdout + done.stderr
+        self.said = done.stdout + done.stderr
         assert self.run("build/program").returncode == 0
         code = self.run("llvm-objdump-22", "-d", "build/program").stdout
         return set(re.findall(r"\s<(near|one|leaf)(?:\.llvm\.\d+)?>$", code, re.MULTILINE))
@@ -87,7 +88,12 @@ def test_a_new_policy_rebuilds_through_ccache(project, generator):
     [
         (["-DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON", "-DCMAKE_POLICY_DEFAULT_CMP0069=NEW"], ""),
         (["-DCMAKE_BUILD_TYPE=MinSizeRel", "-DCMAKE_C_FLAGS_MINSIZEREL=-Oz -flto"], ""),
-        ([], "target_compile_options(lib PUBLIC $<$<COMPILE_LANGUAGE:C>:-flto=thin>)"),
+        (
+            [],
+            "add_library(small INTERFACE)\ntarget_link_options(small INTERFACE -flto)\n"
+            'target_compile_options(small INTERFACE -flto=thin "-DHEADER=<a.h>")\n'
+            "set_property(TARGET lib program APPEND PROPERTY LINK_LIBRARIES $<$<BOOL:1>:small>)",
+        ),
     ],
     ids=["property", "full", "inherited"],
 )
@@ -172,7 +178,7 @@ def test_a_policy_with_phases_goes_on_compiles_and_link(project, phased_plugin, 
     project.use(phased_plugin.path.parent)
     after = f"target_compile_options(lib PRIVATE {library})"
     done = project.configure("-DCMAKE_C_FLAGS=-Oz -flto", after=after)
-    assert "program is linked by lld" in done.stdout and not done.stderr
+    assert not done.stderr
     assert project.build() == {"near", "one", "leaf"}
 
 
@@ -180,17 +186,42 @@ def test_a_policy_with_phases_goes_on_compiles_and_link(project, phased_plugin, 
     "choice", ["target_link_options(program PRIVATE {})", "target_link_libraries(program {})"]
 )
 def test_a_linker_that_the_project_names_is_kept(project, phased_plugin, choice):
-    def configure(linker):
-        return project.configure("-DCMAKE_C_FLAGS=-Oz -flto", after=choice.format(linker))
-
-    def ninja():
-        return (project.root / "build/build.ninja").read_text()
-
-    refused = configure("-fuse-ld=gold")  # a policy without phases would do nothing at all
-    assert refused.returncode == 1 and "cannot load the plugin" in " ".join(refused.stderr.split())
     project.use(phased_plugin.path.parent)
-    warned = configure("-fuse-ld=gold")
-    assert warned.returncode == 0 and "cannot load the plugin" in " ".join(warned.stderr.split())
-    assert "-fpass-plugin" in ninja() and not re.search("=lld|--load-pass-plugin", ninja())
-    assert not configure("-fuse-ld=lld-22").stderr
-    assert "--load-pass-plugin" in ninja() and "-fuse-ld=lld " not in ninja()
+    project.configure("-DCMAKE_C_FLAGS=-Oz -flto", after=choice.format("-fuse-ld=gold"))
+    project.build()
+    assert "only lld loads plugins" in project.said
+    assert b"gold" in (project.root / "build/program").read_bytes()
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_the_projects_own_launchers_still_run(project, generator):
+    (project.root / "note").write_text('echo "$STEP" >> ../steps; exec "$@"')
+    rules = "".join(
+        f'set_property(GLOBAL PROPERTY RULE_LAUNCH_{step} "STEP={step} sh ../note")\n'
+        for step in ("COMPILE", "LINK")
+    )
+    (project.root / "lib/CMakeLists.txt").write_text("")
+    before = f"add_library(lib OBJECT lib/lib.c)\n{INCLUDE}"
+    flags = "-DCMAKE_C_FLAGS=-Oz -flto=thin"
+    project.configure(flags, before=before, after=rules, generator=generator)
+    assert project.build() == {"leaf"}
+    assert (project.root / "steps").read_text().split() == ["COMPILE", "COMPILE", "LINK"]
+
+
+def test_an_external_project_follows_the_policy(tmp_path, constant_plugins):
+    project = Project(tmp_path / "project", constant_plugins)
+    (project.root / "lib/CMakeLists.txt").write_text("")
+    (project.root / "ext").mkdir()
+    (project.root / "ext/CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.10)\nproject(ext C)\nadd_library(ext ../lib/lib.c)"
+    )
+    external = """include(ExternalProject)
+    ExternalProject_Add(ext SOURCE_DIR ${CMAKE_SOURCE_DIR}/ext BINARY_DIR ext INSTALL_COMMAND ""
+      CMAKE_ARGS -DCMAKE_C_COMPILER=clang-22 -DCMAKE_C_FLAGS=-Oz BUILD_BYPRODUCTS ext/libext.a)
+    add_library(lib INTERFACE)
+    target_link_libraries(lib INTERFACE ${CMAKE_BINARY_DIR}/ext/libext.a)
+    """
+    project.configure(before=external + INCLUDE)
+    assert project.build() == {"near", "one", "leaf"}
+    project.use("always")
+    assert project.build() == {"leaf"}

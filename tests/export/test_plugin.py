@@ -108,10 +108,11 @@ def test_a_cold_build_elsewhere_repeats_the_plugin_without_tensorflow(plugins, p
         text=True,
         check=True,
     )
+    named = f"p-{plugins[19].sha256[:16]}.so"
     assert "numpy" in done.stderr and "tensorflow" not in done.stderr
-    assert f"'-fpass-plugin={tmp_path}/a b/p.so'" in done.stdout
+    assert f"'-fpass-plugin={tmp_path}/a b/{named}'" in done.stdout
     assert hashlib.sha256((tmp_path / "a b/p.so").read_bytes()).hexdigest() == plugins[19].sha256
-    assert sorted(os.listdir(tmp_path / "a b")) == ["p.cmake", "p.so"]
+    assert sorted(os.listdir(tmp_path / "a b")) == [named, "p.cmake", "p.so"]
 
 
 @pytest.mark.parametrize(

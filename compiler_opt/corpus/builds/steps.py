@@ -71,6 +71,10 @@ class Steps:
                     continue
                 with contextlib.suppress(CompilerOptError):  # it is reported if it is needed
                     words = list(reader.expand(words, directory))
+                if compiles and "--" in line and "-c" not in words:
+                    # The launcher of policy.cmake hands this flag on to the linker.
+                    ahead = line[: line.index("--")]
+                    words += [f"-Wl,{w}" for w in ahead if w.startswith("--load-pass-plugin=")]
                 if compiles and is_source(entry.file):
                     self._wrappers.add(words[0])
                 if is_archiver(words[0]):
