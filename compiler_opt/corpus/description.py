@@ -18,18 +18,20 @@ from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.link.recipe import (
     Captured,
+    Edited,
     Link,
     ModuleObject,
     Rebuilt,
     Script,
     parts_of,
+    walk,
 )
 from compiler_opt.toolchain.module import Lto
 
 DESCRIPTION = "corpus_description.json"
 PROJECTS = "projects.json"
 CAPTURED = ".links"  # the folder of the links' other inputs
-VERSION = 2  # a corpus with no links is still written as version 1
+VERSION = 3  # a corpus is written as the lowest version that can hold it
 
 _FIX = "mend it (docs/formats.md describes it), or extract the corpus again"
 _COPY = "copy the whole corpus, with its hidden folders, or extract it again"
@@ -66,8 +68,10 @@ def write_description(folder: Path, description: Description) -> None:
         project: [msgspec.to_builtins(msgspec.structs.replace(k, store=None)) for k in group]
         for project, group in description.links.items()
     }
+    inputs = (pair for group in description.links.values() for k in group for pair in k.inputs)
+    edited = any(isinstance(given, Edited) for _, given in walk(inputs))
     ours = {
-        "version": VERSION if links else 1,
+        "version": 3 if edited else 2 if links else 1,
         "projects": description.projects,
         "lto": description.lto,
         "pre_link": description.pre_link,

@@ -32,6 +32,7 @@ _SUFFIXES = {
     "objective-c": ".m",
     "objective-c++": ".mm",
     "ir": ".ll .bc",
+    "pcm": ".pcm",
     "assembler": ".s .S .sx .asm .ASM",
     "c-header": ".h .hh .hpp .hxx .H",
 }

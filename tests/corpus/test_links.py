@@ -55,6 +55,20 @@ BUILDS = {
         clang-22 -fuse-ld=lld main.o l.a -o app""",
     "archive for speed": f"""{OBJECTS}; clang-22 -O2 -c parse.c; ar rc l.a parse.o
         clang-22 main.o l.a -o app""",
+    "unpacked archive": f"""{OBJECTS}; ar rc part.a parse.o; mkdir x; (cd x; ar x ../part.a)
+        ar rc whole.a x/parse.o version.o; rm -r x; clang-22 main.o whole.a -o app""",
+    "objcopy and strip": f"""{OBJECTS} -Dcalculate=b; clang-22 -Oz -c parse.c
+        echo calculate a >names; objcopy --redefine-syms=names parse.o; ar rc l.a parse.o
+        strip -g l.a; llvm-objcopy-22 --redefine-sym a=b l.a new.a; clang-22 main.o new.a -o app""",
+    "library that an object asks for": f"""echo '#pragma comment(lib, "calc")' >>main.c; {OBJECTS}
+        mkdir lib; ar rc lib/libcalc.a parse.o; clang-22 -fuse-ld=lld main.o -Llib -o app""",
+    "archive that only a script names": f"""{OBJECTS}; mkdir lib; ar rc lib/libv.a version.o
+        echo 'SECTIONS {{ /DISCARD/ : {{ libv.a ( * ) }} }} INSERT AFTER .text;' >extra.ld
+        clang-22 -Textra.ld -Llib main.o parse.o -o app""",
+    "precompiled module": """echo 'export module m; export int f(int x) { return x; }' >m.cppm
+        echo 'import m; int main() { return f(0); }' >a.cpp; cxx='clang-22 -std=c++20 -Oz'
+        $cxx --precompile m.cppm -o m.pcm; $cxx -c m.pcm; $cxx -fprebuilt-module-path=. -c a.cpp
+        clang-22 a.o m.o -o app""",
     "relocatable": f"""{OBJECTS}; cp parse.o copy.o; ld -r copy.o version.o -o all.o
         clang-22 main.o all.o -o app""",
     "deleted response file": f"""{OBJECTS}; echo main.o parse.o -Wl,@more >list; echo -z now >more
@@ -158,6 +172,52 @@ def test_a_link_that_cannot_be_replayed_is_left_out(tree):
     assert list(states(result)) == ["one", "alone"]
 
 
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (
+            """nm first >list; sh -c 'sed "s/.* /char _/; s/[.@].*//; s/$/[9];/" list >table.c'
+            clang-22 -Oz -c table.c -o version.o""",
+            "table.c, which is generated from first",
+        ),
+        ("sed -i s/version/VERSION/ version.o", "version.o is changed after its compile"),
+    ],
+    ids=["table from a first link", "patched object"],
+)
+def test_a_step_that_cannot_be_replayed_is_named(tree, step, cause):
+    script = f"""{OBJECTS}; clang-22 main.o parse.o -o first; size main.o; {step}
+        clang-22 main.o parse.o version.o -o app"""
+    result = extracted(tree, built(tree, script))
+    assert states(result) == {"first": "verified"}
+    assert cause in result.left_out["app"] and "sed " in result.left_out["app"]
+
+
+def test_a_source_that_a_tool_of_the_build_prints_is_no_obstacle(tree):
+    script = f"""{OBJECTS}; clang-22 main.o parse.o -o tool; sh -c './tool > nine'
+        sed 's/.*/int n = &;/' nine >n.c; clang-22 -Oz main.o parse.o n.c -o app"""
+    assert states(extracted(tree, built(tree, script)))["app"] == "verified"
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_cross_build_ships_neither_its_tests_nor_an_exact_second_pass(tree, generator):
+    project = """cmake_minimum_required(VERSION 3.19)
+    project(calc C)
+    add_executable(first alone.c)
+    add_executable(check alone.c)
+    add_custom_command(OUTPUT n.c COMMAND nm first | sed "s,^,//," > n.c DEPENDS first VERBATIM)
+    add_executable(second alone.c n.c)
+    enable_testing()
+    add_test(NAME check COMMAND check)"""
+    write(tree, {"CMakeLists.txt": project})
+    cross = ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_CROSSCOMPILING_EMULATOR=board;--load"]
+    flags = ["-DCMAKE_C_COMPILER=clang-22", "-DCMAKE_C_FLAGS=-Oz", f"-G{generator}"]
+    run("cmake", "-Bbuild", *cross, *flags, cwd=tree)
+    run("cmake", "--build", "build", cwd=tree)
+    result = extracted(tree, tree / "build")
+    assert list(states(result)) == ["first"] and result.left_out["check"] == "a test"
+    assert "n.c, which is generated from first" in result.left_out["second"]
+
+
 def test_lto_that_takes_no_policy(tree, llvm):
     result = extracted(tree, built(tree, "clang-22 -Oz -flto main.c parse.c -o app"))
     assert states(result) == {"app": "other linker"} and "-fuse-ld=lld" in result.notes[0]
@@ -202,6 +262,11 @@ def test_the_stored_version_2_corpus_links(each_llvm, tmp_path):
     only_version = objects[library.modules[-1]]
     with pytest.raises(LinkError, match="undefined symbol: calculate"):
         run_link(each_llvm, program, objects, {library.artefact: only_version})
+
+
+def test_the_stored_version_3_corpus_links(llvm):
+    (linked,) = replayed(llvm, STORED.with_name("corpus-v3")).values()
+    assert {symbol.name for symbol in Elf(linked.binary).functions()} == {b"_start"}
 
 
 @pytest.mark.parametrize(

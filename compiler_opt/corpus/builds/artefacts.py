@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from compiler_opt.corpus.builds import cmake, meson, ninja
 from compiler_opt.corpus.builds.folder import Build
@@ -12,6 +14,7 @@ from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.errors import CompilerOptError
 
 _NAMES_SHOWN = 12
+_EMULATOR = re.compile(r"qemu-.*|wine\d*|valgrind.*|wasmtime|wasmer")
 
 
 def artefact_name(build: Build, output: str) -> str:
@@ -47,6 +50,16 @@ def choose(
     return chosen, {names[output]: why for output, why in reasons.items()}
 
 
+def _test_programs(folder: Path) -> set[str]:
+    """A test's first word; or any of its words, where the first is an emulator."""
+    is_cross = cmake.is_cross(folder) or meson.is_cross(folder)
+    found: set[str] = set()
+    for words in filter(None, (*cmake.tests(folder), *meson.tests(folder))):
+        emulated = is_cross or _EMULATOR.fullmatch(os.path.basename(words[0]))
+        found.update(words if emulated else words[:1])
+    return found
+
+
 def _not_shipped(build: Build, steps: Steps) -> dict[str, str]:
     folder, links = build.folder, steps.links.keys()
     default = set(links)
@@ -57,7 +70,7 @@ def _not_shipped(build: Build, steps: Steps) -> dict[str, str]:
     marks = {
         "not built by default": links - default,
         "run by the build": steps.programs,
-        "a test": cmake.tests(folder) | meson.tests(folder),
+        "a test": _test_programs(folder),
     }
     installed = cmake.installed(folder) | meson.installed(folder)
     found = {path: why for why, paths in marks.items() for path in paths if path not in installed}

@@ -15,18 +15,19 @@ from compiler_opt.corpus.builds.steps import Steps, real_path
 MAKEFILE = "CMakeFiles/Makefile2"
 
 _ARGUMENT = r'(?:\[(=*)\[.*?\]\1\]|"(?:[^"\\]|\\.)*"|[^\s()]+)'
-_TEST = re.compile(rf'^\s*add_test\({_ARGUMENT}\s+"([^"]+)"', re.MULTILINE)
+_TEST = re.compile(rf'^\s*add_test\({_ARGUMENT}((?:\s+"(?:[^"\\]|\\.)*")+)', re.MULTILINE)
 # What gtest_discover_tests and its like leave, named after the test program.
 _DISCOVERED = re.compile(r'^\s*include\("([^"]+?)(?:\[\d+\]|-[0-9a-f]{7,})?_include', re.MULTILINE)
 _INSTALLED = re.compile(r'TYPE (?:EXECUTABLE|PROGRAM) .*?FILES\s+"([^"]+)"')
-_COMPILE_RULE = re.compile(r"^\S.*\.(?:o|obj|pch|gch):.*\n((?:\t.*\n)+)", re.MULTILINE)
+# Of any rule but a custom target's, such as `run`, which makes no file.
+_RECIPE = re.compile(r"^(?!.*CMakeFiles/[^/\s]+:)\S.*:.*\n((?:\t.*\n)+)", re.MULTILINE)
 
 
 def commands(folder: Path) -> Iterator[Entry]:
     """Of a build with Makefiles. They are read, since even `make -n` may run CMake again."""
     for target in _targets(folder):
         flags = dict(re.findall(r"^(\w+) = ?(.*)$", _text(target / "flags.make"), re.MULTILINE))
-        for recipe in _COMPILE_RULE.findall(_text(target / "build.make")):
+        for recipe in _RECIPE.findall(_text(target / "build.make")):
             for line in recipe.split("\n"):
                 if not line.startswith("\t@"):
                     yield Entry(str(folder), "", shell.words_if_any(_expanded(line, flags)))
@@ -43,14 +44,18 @@ def built_by_default(folder: Path) -> set[str]:
     return set(Steps().add(entry for target in targets for entry in _link_script(target)))
 
 
-def tests(folder: Path) -> set[str]:
-    """The programs that CTest runs."""
-    found = set()
+def tests(folder: Path) -> Iterator[list[str]]:
+    """The commands that CTest runs, with each word as a real path."""
     for directory in _directories(folder):
         text = _text(directory / "CTestTestfile.cmake")
-        programs = [program for _, program in _TEST.findall(text)] + _DISCOVERED.findall(text)
-        found |= {real_path(directory, program) for program in programs}
-    return found
+        commands = [shell.words_if_any(words) for _, words in _TEST.findall(text)]
+        for words in (*commands, *([program] for program in _DISCOVERED.findall(text))):
+            yield [real_path(directory, word) for word in words]
+
+
+def is_cross(folder: Path) -> bool:
+    systems = folder.glob("CMakeFiles/*/CMakeSystem.cmake")
+    return any('set(CMAKE_CROSSCOMPILING "TRUE")' in _text(path) for path in systems)
 
 
 def installed(folder: Path) -> set[str]:

@@ -18,10 +18,15 @@ class _Test(msgspec.Struct):
     cmd: list[files.Word]
 
 
-def tests(folder: Path) -> set[str]:
-    """The programs that `meson test` runs, benchmarks included."""
+def tests(folder: Path) -> list[list[str]]:
+    """The commands that `meson test` runs, benchmarks included, with each word as a real path."""
     listed = (_introspect(folder, name, list[_Test]) for name in ("tests", "benchmarks"))
-    return {os.path.realpath(word) for group in listed for test in group for word in test.cmd[:1]}
+    return [list(map(os.path.realpath, test.cmd)) for group in listed for test in group]
+
+
+def is_cross(folder: Path) -> bool:
+    machines = _introspect(folder, "machines", dict[str, dict[str, object]])
+    return machines.get("host") != machines.get("build")
 
 
 def installed(folder: Path) -> set[str]:

@@ -1,9 +1,9 @@
 // Preloaded into every process of a build, to write down how it was started.
 //
 // Each process writes the file $COMPILER_OPT_RECORD/ID. It holds, each ended by
-// a NUL: the parent's ID, the working directory, the path that was executed,
-// and the arguments. A response file may be gone when the build ends, so that
-// of argument N is copied to ID.N.
+// a NUL: the parent's ID, the working directory, where the standard output
+// goes, the path that was executed, and the arguments. A response file may be
+// gone when the build ends, so that of argument N is copied to ID.N.
 
 #include <errno.h>
 #include <limits.h>
@@ -44,7 +44,7 @@ static void copy(const char *from, const char *to) {
 static void record(int count, char **arguments, char **environment) {
   const char *folder = variable(environment, "COMPILER_OPT_RECORD=");
   char *parent = variable(environment, "COMPILER_OPT_RECORD_PARENT=");
-  char id[64], path[PATH_MAX], directory[PATH_MAX];
+  char id[64], path[PATH_MAX], directory[PATH_MAX], output[PATH_MAX];
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   // Of one length, and in the order of time.
@@ -59,6 +59,9 @@ static void record(int count, char **arguments, char **environment) {
     return;
   put(file, parent);
   put(file, directory);
+  ssize_t length = readlink("/proc/self/fd/1", output, sizeof output - 1);
+  output[length > 0 ? length : 0] = 0;
+  put(file, output);
   put(file, (const char *)getauxval(AT_EXECFN));
   for (int at = 0; at < count; ++at) {
     put(file, arguments[at]);

@@ -16,7 +16,8 @@ import msgspec
 from compiler_opt import files
 from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
-from compiler_opt.corpus.builds.steps import Steps, is_archiver, is_linker
+from compiler_opt.corpus.builds.derived import Derivations
+from compiler_opt.corpus.builds.steps import Steps, is_archiver, is_editor, is_linker
 from compiler_opt.corpus.builds.units import UnitReader, is_compiler, is_launcher, without_launchers
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
@@ -72,9 +73,16 @@ def record(
     rule.require_replaceable((path, kinds.RECORDING), force=force)
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
         status = _watch(words, Path(scratch), workers)
-        entries = list(filter(_has_its_sources, _started(Path(scratch, "started"))))
+        started = list(_started(Path(scratch, "started")))
+    entries = [entry for entry, is_tool in started if is_tool and _has_its_sources(entry)]
     steps = Steps()
     steps.add(entries)
+    # Of the other commands, only those matter that take an object, or what was linked.
+    others = Derivations([entry for entry, is_tool in started if not is_tool])
+    derived = map(others.made_from, steps.links if len(steps.links) > 1 else ())
+    lines = [line for found in derived for line in found.values()]
+    lines += [line for path in steps.compiles for line in others.naming(path)]
+    entries += {id(line): line for line in lines}.values()
     if not steps.compiles:
         ending = f" and failed with status {status}" if status else ""
         raise CompilerOptError(
@@ -131,14 +139,18 @@ def _has_its_sources(entry: Entry) -> bool:
     return all(os.path.exists(unit.source_path) for unit in steps.compiles.values())
 
 
-def _started(folder: Path) -> Iterator[Entry]:
-    """The compilers, archivers and linkers that ran, without what these started in turn."""
+def _started(folder: Path) -> Iterator[tuple[Entry, bool]]:
+    """Each command that ran, and whether it is a compiler, archiver, linker or objcopy.
+
+    What those started in turn is left out.
+    """
     inside, reader = set(), UnitReader()
+    outputs: dict[str, str] = {}  # where each process prints
     for path in sorted(path for path in folder.iterdir() if not path.suffix):
         fields = os.fsdecode(path.read_bytes()).split("\0")[:-1]
-        if len(fields) < 4:  # killed as it started
+        if len(fields) < 5:  # killed as it started
             continue
-        parent, directory, executed, *words = fields
+        parent, directory, outputs[path.name], executed, *words = fields
         if parent in inside:
             inside.add(path.name)
             continue
@@ -147,7 +159,7 @@ def _started(folder: Path) -> Iterator[Entry]:
         words = zig.as_one_word(words, directory)
         # Other launchers, and wrapper scripts, are passed over for the compiler that they start.
         tool = "".join(without_launchers(words)[:1]) if is_launcher(words[0]) else words[0]
-        if is_compiler(tool) or is_linker(tool) or is_archiver(tool):
+        if is_compiler(tool) or is_linker(tool) or is_archiver(tool) or is_editor(tool):
             inside.add(path.name)
             copies = [path.with_suffix(f".{at}") for at in range(len(words))]
             words = [f"@{c}" if c.exists() else w for w, c in zip(words, copies, strict=True)]
@@ -155,4 +167,8 @@ def _started(folder: Path) -> Iterator[Entry]:
                 entry = Entry(directory, "", reader.expand(words, directory))
             except CompilerOptError:
                 continue  # nor could the tool read that response file
-            yield entry
+            yield entry, True
+        else:
+            output = outputs[path.name]
+            redirected = output.startswith("/") and output != outputs.get(parent, output)
+            yield Entry(directory, "", words + [">", output] * redirected), False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
+from compiler_opt.corpus.builds.derived import Derivations
 from compiler_opt.corpus.builds.units import (
     Unit,
     UnitReader,
@@ -25,7 +27,13 @@ from compiler_opt.toolchain.clang_for_gcc import COMPILER_CHECK, TAKE_A_VALUE
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-[\d.]+)?")
 _LINKER = re.compile(r"(.+-)?ld(\.(bfd|gold|lld|mold))?(-[\d.]+)?|mold")
-_MAKES_NO_CODE = re.compile(r"-(E|S|M|MM|###|fsyntax-only|cc1|cc1as|-version|-?print-.*|dump\w+)")
+_EDITOR = re.compile(r"(.+-)?(objcopy|strip)(-[\d.]+)?")
+_MAKES_NO_CODE = re.compile(
+    r"-(E|S|M|MM|###|fsyntax-only|-precompile|cc1|cc1as|-version|-?print-.*|dump\w+)"
+)
+# With one of these, objcopy reads or writes something else than an object for a link.
+_CONVERTS = re.compile(r"-[IO]|--(input-target|output-target|dump-section|only-keep-debug)")
+_OBJECT = re.compile(r"[^-=][^=]*\.(o|obj|lo|a)")
 _OUTPUT = cc1.Flags("-o ", "--output ", "--output=*")
 _ARCHIVER_SETTINGS = cc1.Flags("--plugin ", "--target ")
 
@@ -47,6 +55,16 @@ class ArchiveCommand:
     thin: bool = False
 
 
+@dataclass(frozen=True)
+class EditCommand:
+    """A run of objcopy or strip on an object or an archive."""
+
+    directory: str
+    program: str
+    options: tuple[str, ...]  # without the input and the output
+    source: str  # the input's real path, which may be the output's too
+
+
 @dataclass
 class Steps:
     """Each mapping is by the real path of the file that is made."""
@@ -54,8 +72,14 @@ class Steps:
     compiles: dict[str, Unit] = field(default_factory=dict)
     archives: dict[str, ArchiveCommand] = field(default_factory=dict)
     links: dict[str, LinkCommand] = field(default_factory=dict)
+    edits: dict[str, list[EditCommand]] = field(default_factory=dict)  # in order
+    others: list[Entry] = field(default_factory=list)  # lines with a command that is none of these
     programs: set[str] = field(default_factory=set)  # that other commands run, by real path
     _wrappers: set[str] = field(default_factory=set)  # what compiled may link, whatever its name
+
+    @functools.cached_property
+    def derivations(self) -> Derivations:
+        return Derivations(self.others)
 
     def add(self, entries: Iterable[Entry]) -> list[str]:
         """Takes in these command lines, and gives the outputs of the links among them."""
@@ -68,6 +92,9 @@ class Steps:
                 compiles = compiles or words[0] in self._wrappers
                 if not (compiles or is_linker(words[0]) or is_archiver(words[0])):
                     self.programs.add(real_path(directory, words[0]))
+                    is_edit = is_editor(words[0]) and self._edit(directory, words)
+                    if not is_edit and self.others[-1:] != [entry]:
+                        self.others.append(entry)
                     continue
                 with contextlib.suppress(CompilerOptError):  # it is reported if it is needed
                     words = list(reader.expand(words, directory))
@@ -95,6 +122,25 @@ class Steps:
             archive = self.archives.setdefault(real_path(directory, paths[0]), ArchiveCommand())
             archive.members |= dict.fromkeys(os.path.join(directory, path) for path in paths[1:])
             archive.thin |= "T" in letters or "--thin" in words
+
+    def _edit(self, directory: str, words: list[str]) -> bool:
+        paths = [
+            w for w in words[1:] if _OBJECT.fullmatch(w) or real_path(directory, w) in self.compiles
+        ]
+        if not paths or any(map(_CONVERTS.match, words)):
+            return False
+        if "strip" not in os.path.basename(words[0]):
+            sources = {paths[-1]: paths[0]}
+        elif output := _output(words):
+            sources = {output: next((path for path in paths if path != output), output)}
+        else:
+            sources = {path: path for path in paths}
+        options = tuple(word for word in _OUTPUT.removed_from(words[1:]) if word not in paths)
+        for output, source in sources.items():
+            edit = EditCommand(directory, words[0], options, real_path(directory, source))
+            if edit not in (edits := self.edits.setdefault(real_path(directory, output), [])):
+                edits.append(edit)
+        return True
 
     def _compile_or_link(self, directory: str, words: list[str], file: str) -> LinkCommand | None:
         output = _output(words)
@@ -140,6 +186,10 @@ def is_linker(program: str) -> bool:
 
 def is_archiver(program: str) -> bool:
     return bool(_ARCHIVER.fullmatch(os.path.basename(program)))
+
+
+def is_editor(program: str) -> bool:
+    return bool(_EDITOR.fullmatch(os.path.basename(program)))
 
 
 def real_path(directory: str | Path, path: str) -> str:

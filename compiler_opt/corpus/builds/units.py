@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.builds import zig
+from compiler_opt.corpus.builds import shell, zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
@@ -27,9 +27,10 @@ _NO_LAUNCHER = re.compile(r"echo|printf|which|zig|clang-.*")
 _REDIRECTS = (">", "1>", "2>", "&>")
 _OTHER_FORMATS = {"cl": "COFF", "clang-cl": "COFF"}
 _EMSCRIPTEN = ("emcc", "em++")
-_COMPILED = re.compile(r"(objective-)?c(\+\+)?(-module)?|.*cpp-output|ir")
+_COMPILED = re.compile(r"(objective-)?c(\+\+)?(-module)?|.*cpp-output|ir|pcm")
 # What a compiler is given, and no launcher is.
 _COMPILER_FLAG = re.compile(r"-[co]$|-[IDO]\S|--(cc|cxx|compiler)$")
+_CHANGE_NOTHING = {"rm", "echo", "printf", "test", "touch", "chmod", "make", "gmake", "ninja"}
 
 ASSEMBLY, PRECOMPILED_HEADER = "assembly", "precompiled header"
 
@@ -146,15 +147,31 @@ def without_launchers(words: Sequence[str], directory: str = "") -> list[str]:
     return words
 
 
-def simple_commands(entry: Entry) -> Iterator[tuple[str, list[str]]]:
+def simple_commands(entry: Entry, redirections: bool = False) -> Iterator[tuple[str, list[str]]]:
     """Of a line such as `cd x && cc -c a.c > log`: each command's folder, and its words."""
-    directory = entry.directory
+    directory, ends = entry.directory, () if redirections else _REDIRECTS
     for separator, group in itertools.groupby(entry.words, _SEPARATORS.__contains__):
-        words = list(itertools.takewhile(lambda word: not word.startswith(_REDIRECTS), group))
+        words = list(itertools.takewhile(lambda word: not word.startswith(ends), group))
         if len(words) == 2 and words[0] == "cd":
             directory = os.path.join(directory, words[1])
         elif not separator:
             yield directory, words
+
+
+def files_named(entry: Entry) -> set[str]:
+    """The real paths that a line's words could name, as arguments or in redirections.
+
+    The programs that it runs are not among them, nor what its compilers are given.
+    """
+    if entry.words[0].endswith("sh") and entry.words[1:2] == ["-c"]:  # a line for a shell
+        entry = Entry(entry.directory, entry.file, shell.words_if_any(" ".join(entry.words[2:])))
+    found = set()
+    for directory, line in simple_commands(entry, redirections=True):
+        words = list(itertools.dropwhile(is_launcher, line))
+        if words and not (is_compiler(words[0]) or os.path.basename(words[0]) in _CHANGE_NOTHING):
+            names = (re.sub(r"^(\d?>+|<|[^=]*=)", "", word) for word in words[1:])
+            found |= {os.path.realpath(os.path.join(directory, name)) for name in names}
+    return found
 
 
 def _compile_step(entry: Entry) -> tuple[str, list[str]]:

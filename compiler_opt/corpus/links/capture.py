@@ -161,7 +161,9 @@ class Capture:
         def obtain(path: str) -> str | CompilerOptError:
             unit = self.finder.steps.compiles[path]
             uses_policy = any(word.startswith("-fpass-plugin") for word in unit.arguments)
-            if is_current(path, unit.source_path) and not uses_policy:
+            if is_current(path, unit.source_path) and not (
+                uses_policy or path in self.finder.steps.edits
+            ):
                 return self._copy(Path(path))
             with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
                 try:

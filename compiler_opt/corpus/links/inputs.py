@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler_opt.corpus.builds.steps import LinkCommand, Steps, real_path
+from compiler_opt.corpus.builds.steps import EditCommand, LinkCommand, Steps, real_path
 from compiler_opt.corpus.links import archive, scripts
 from compiler_opt.corpus.links.driver import LinkerCommand, linker_command
 from compiler_opt.corpus.links.options import Option, Role, parse
@@ -24,6 +24,7 @@ from compiler_opt.toolchain import process
 from compiler_opt.toolchain.link.recipe import (
     Archive,
     Captured,
+    Edited,
     Input,
     ModuleObject,
     Part,
@@ -37,6 +38,7 @@ from compiler_opt.toolchain.readers import MAGIC_NUMBERS
 _BINARY = (*MAGIC_NUMBERS, b"BC\xc0\xde", b"\xde\xc0\x17\x0b", archive.REGULAR, archive.THIN)
 _STATIC = {"Bstatic": True, "static": True, "dn": True, "non_shared": True}
 _STATIC |= {"Bdynamic": False, "dy": False, "call_shared": False}
+_ASKED_FOR = re.compile(r"unable to find library from dependent library specifier: (.+)")
 _INDIRECT = "~needed"  # the folder of the libraries that shared libraries need
 
 
@@ -50,6 +52,7 @@ class Draft:
     arguments: tuple[str, ...]
     inputs: dict[str, Input]
     libraries: dict[str, Part]  # by soname: the shared ones that it loads, directly or not
+    scripts: dict[str, str]  # by real path: the text of each
 
     def value(self, *names: str) -> str | None:
         return next((o.value for o in reversed(self.options) if o.name in names), None)
@@ -71,6 +74,7 @@ class Finder:
         self.steps, self.llvm = steps, llvm
         self.drafts: dict[str, Draft] = {}  # by output, each after those that it needs
         self.contents: dict[str, bytes] = {}  # of parts that are no file of the build, by digest
+        self._asked_for: dict[str, list[str]] = {}  # by output: libraries that its objects name
         self._begun: list[str] = []
         self.dynamic_names = functools.cache(self._dynamic_names)
 
@@ -86,15 +90,58 @@ class Finder:
                 self._begun.pop()
         return self.drafts[output]
 
+    def takes_more(self, output: str, error: str) -> bool:
+        """Adds the libraries that a replay missed since only its objects name them, if any.
+
+        Such a name comes from `#pragma comment(lib)`, and only lld acts on it.
+        """
+        known = self._asked_for.setdefault(output, [])
+        if not (new := [name for name in _ASKED_FOR.findall(error) if name not in known]):
+            return False
+        known += new
+        self.drafts[output] = _Search(self, self.steps.links[output]).draft(known)
+        return True
+
     def exists(self, path: str) -> bool:
         """Whether there is such a file, or the build will make it."""
         steps = self.steps
         made = path in steps.compiles or path in steps.archives or path in steps.links
-        return made or os.path.isfile(path)
+        return made or path in steps.edits or os.path.isfile(path)
 
     def input(self, path: str, place: str) -> Input:
         """What stands at this real path, which the link knows as `place`."""
-        if made := self.steps.archives.get(path):
+        edits = self.steps.edits.get(path, [])
+        source = edits[0].source if edits else path
+        if source != path and not self.exists(source):
+            return self._unedited(path, place)
+        given = self._unedited(path, place) if source == path else self.input(source, place)
+        if edits and all(isinstance(part, Captured) for part in parts_of([(place, given)])):
+            return self.part(path)  # no policy changes it
+        for edit in edits:
+            given = self._edited(given, edit)
+        return given
+
+    def _edited(self, given: Input, edit: EditCommand) -> Edited:
+        """With the files that the options name, such as a list of symbols, captured."""
+        arguments = []
+        reads: list[tuple[str, Input]] = []
+        for word in edit.options:
+            name = re.split("[=@]", word)[-1]
+            if name and os.path.isfile(path := real_path(edit.directory, name)):
+                reads.append((f"~{len(reads)}", Captured(path)))
+                word = word.removesuffix(name) + reads[-1][0]
+            arguments.append(word)
+        program = (
+            os.path.join(edit.directory, edit.program) if "/" in edit.program else edit.program
+        )
+        return Edited(given, program, tuple(arguments), tuple(reads))
+
+    def _unedited(self, path: str, place: str) -> Input:
+        made = self.steps.archives.get(path)
+        # libtool deletes the members that it has unpacked from another archive.
+        if made and (
+            all(map(self.exists, map(os.path.realpath, made.members))) or not os.path.isfile(path)
+        ):
             return self._archive_of(list(made.members), made.thin, os.path.dirname(path), place)
         part = self.part(path)
         if not isinstance(part, Captured) or _head(path) not in (archive.REGULAR, archive.THIN):
@@ -131,7 +178,7 @@ class Finder:
         return name
 
     def _archive_of(self, paths: list[str], thin: bool, folder: str, place: str) -> Archive:
-        members: list[tuple[str, Part]] = []
+        members: list[tuple[str, Input]] = []
         for path in paths:
             name = os.path.basename(path)
             if thin:
@@ -180,13 +227,18 @@ class _Search:
         self._folders = [self._rooted(path) for path in self._values("L", "library-path")]
         self._builtin_used: dict[str, None] = {}
         self._inputs: dict[str, Input] = {}
+        self._scripts: dict[str, str] = {}
         # wasm-ld reads no scripts, and takes shared libraries only for position-independent output.
         is_wasm = self._linker.is_wasm
         self._static = [is_wasm and not self._values("pie", "shared")]
         self._raw = is_wasm
 
-    def draft(self) -> Draft:
+    def draft(self, asked_for: Sequence[str] = ()) -> Draft:
         arguments = [word for option in self._options for word in self._replayed(option)]
+        for name in asked_for:  # sought as lld does
+            kinds = ["a"] if self._static[-1] else ["so", "a"]
+            found = self._searched([name]) or self._searched([f"lib{name}.{k}" for k in kinds])
+            self._take(found or name)
         arguments += [f"-L{mirrored(folder)}" for folder in self._builtin_used]
         if self._linker.is_wasm:
             arguments[:0] = ["-m", ["wasm32", *self._values("m")][-1]]
@@ -196,7 +248,13 @@ class _Search:
             self._inputs |= {f"{_INDIRECT}/{name}": part for name, part in libraries.items()}
             arguments.append(f"-rpath-link={_INDIRECT}")
         return Draft(
-            self._command, self._linker, self._options, tuple(arguments), self._inputs, libraries
+            self._command,
+            self._linker,
+            self._options,
+            tuple(arguments),
+            self._inputs,
+            libraries,
+            self._scripts,
         )
 
     def _replayed(self, option: Option) -> tuple[str, ...]:
@@ -243,7 +301,7 @@ class _Search:
             self._script(path, real)
 
     def _script(self, path: str, real: str) -> None:
-        text = os.fsdecode(Path(real).read_bytes())
+        self._scripts[real] = text = os.fsdecode(Path(real).read_bytes())
         inside = bool(self._sysroot) and real.startswith(f"{self._real(self._sysroot)}/")
         changed = scripts.with_paths_mirrored(text, self._sysroot, inside)
         self._inputs[mirrored(path)] = Script(self._finder.keep(os.fsencode(changed)))

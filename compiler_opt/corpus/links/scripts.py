@@ -12,7 +12,7 @@ _NAME = r'"[^"]*"|[^\s"(),;]+'
 _COMMAND = re.compile(
     rf"\b(INCLUDE)\s+({_NAME})"
     r'|\b(INPUT|GROUP|STARTUP|SEARCH_DIR)\s*\(((?:"[^"]*"|[^()"]|\([^()]*\))*)\)'
-    r"|()(?<![^\s({])([\w./+-]+\.(?:o|obj))\s*\("
+    r"|()(?<![^\s({])([\w./+-]+\.(?:o|obj|a))\s*\("
 )
 _ABSOLUTE = re.compile(r"""(?<![^\s(",])(=|\$SYSROOT)?/([^/\s"()]+)(?=/)""")
 
@@ -27,7 +27,7 @@ def mirrored(path: str) -> str:
 
 
 def named_files(script: str) -> Iterator[tuple[str, str]]:
-    """(command, name), in order. The command is empty for an object that a section takes."""
+    """(command, name), in order. The command is empty for a file that a section takes."""
     for match in _COMMAND.finditer(without_comments(script)):
         command, names = (group for group in match.groups() if group is not None)
         for name in re.findall(_NAME, names):

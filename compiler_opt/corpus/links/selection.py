@@ -12,6 +12,7 @@ from compiler_opt.corpus.builds.folder import Build
 from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.links.inputs import Draft, Finder
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import process
 from compiler_opt.toolchain.link.recipe import Captured, ModuleObject, Rebuilt
 from compiler_opt.toolchain.llvm import Llvm
 
@@ -69,6 +70,7 @@ class Selection:
             except CompilerOptError as error:
                 causes[output] = error.message
         self.drop(causes)
+        self.drop(self._with_generated_inputs(steps))
         parts = {o for needed in self.outputs for o in self._drafts[needed].named(Rebuilt)}
         self.shipped = [
             output
@@ -93,6 +95,8 @@ class Selection:
 
     def drop(self, causes: Mapping[str, str]) -> None:
         """Leaves out these links, and those that need them. Raises NoLinks if none remains."""
+        if [output for output, why in causes.items() if self.finder.takes_more(output, why)]:
+            return  # they are tried again
         causes = dict(causes)
         for output, draft in self._drafts.items():
             if lost := [self.names[needed] for needed in draft.named(Rebuilt) if needed in causes]:
@@ -128,6 +132,32 @@ class Selection:
                 "They are linked as they are. A recording sees only what is rebuilt."
             )
         return notes
+
+    def _with_generated_inputs(self, steps: Steps) -> dict[str, str]:
+        """The links that take something generated from another binary that a policy changes."""
+
+        def read_by(draft: Draft) -> set[str]:
+            sources = (steps.compiles[path].source_path for path in draft.named(ModuleObject))
+            return {*map(os.path.realpath, sources), *draft.named(Captured), *draft.scripts}
+
+        causes, objects = {}, self.objects
+        for first in steps.links if len(steps.links) > 1 else ():
+            if not (made := steps.derivations.made_from(first)):
+                continue
+            try:
+                draft = self.finder.draft(first)
+            except CompilerOptError:
+                continue
+            if objects.isdisjoint(draft.named(ModuleObject)):
+                continue
+            for output in self.outputs:
+                for path in sorted(made.keys() & read_by(self._drafts[output]) - read_by(draft)):
+                    causes[output] = (
+                        f"it takes {os.path.relpath(path, self._folder)}, which is generated from "
+                        f"{self.names[first]} by a step that cannot be replayed, so a policy may "
+                        f"make it larger:\n{process.excerpt(' '.join(made[path].words))}"
+                    )
+        return causes
 
     @property
     def _drafts(self) -> dict[str, Draft]:

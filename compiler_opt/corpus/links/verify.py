@@ -14,6 +14,7 @@ from compiler_opt import progress
 from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.links.capture import Capture, Unusable, is_current
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain import process
 from compiler_opt.toolchain.compile import PLAIN, compile_module
 from compiler_opt.toolchain.link import Linked, LinkError, run_link
 from compiler_opt.toolchain.link.recipe import ModuleObject, Rebuilt
@@ -72,7 +73,10 @@ class _Replay:
         compiles = self._capture.finder.steps.compiles
         objects, names = draft.named(ModuleObject), self._capture.modules
         built = [path for path in objects if os.path.isfile(path)]
-        own = {names[path]: Path(path).read_bytes() for path in built if path in names}
+        unedited = [path for path in built if path not in self._capture.finder.steps.edits]
+        for path in names.keys() & unedited:
+            self._require_unchanged(path)
+        own = {names[path]: Path(path).read_bytes() for path in unedited if path in names}
         try:
             linked = self._link(output, own)
         except LinkError:
@@ -98,6 +102,19 @@ class _Replay:
         return Replayed(
             link.artefact, link.shipped, linker, modules, size, own_size, state, linked.overflow
         )
+
+    def _require_unchanged(self, path: str) -> None:
+        """Refuses an object that a step of the build names, if its compile gives other bytes."""
+        steps = self._capture.finder.steps
+        unit, lines = steps.compiles[path], steps.derivations.naming(path)
+        uses_policy = any(word.startswith("-fpass-plugin") for word in unit.arguments)
+        if not lines or uses_policy or not is_current(path, unit.source_path):
+            return
+        if self._front_end.own_object(unit) not in (None, Path(path).read_bytes()):
+            raise CompilerOptError(
+                f"{path} is changed after its compile, by a step that cannot be replayed:\n"
+                + process.excerpt("\n".join(" ".join(line.words) for line in lines), 3)
+            )
 
     def beside_gcc(self, output: str, replayed: Replayed) -> Replayed:
         """With the sizes by both compilers, if clang stands in for GCC in this link."""

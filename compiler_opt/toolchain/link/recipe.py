@@ -37,11 +37,20 @@ Part = ModuleObject | Rebuilt | Captured | Script
 class Archive(msgspec.Struct, frozen=True, tag_field="kind", tag="archive"):
     """A static library that is made anew for each link."""
 
-    members: tuple[tuple[Word, Part], ...]  # by name, which in a thin archive is a path
+    members: tuple[tuple[Word, Input], ...]  # by name, which in a thin archive is a path
     thin: bool = False
 
 
-Input = Part | Archive
+class Edited(msgspec.Struct, frozen=True, tag_field="kind", tag="edited"):
+    """An object or an archive after the build's objcopy or strip has changed it in place."""
+
+    given: Input
+    program: Word
+    arguments: tuple[Word, ...]  # without the file to change
+    reads: tuple[tuple[Word, Input], ...] = ()  # by path: the files that the arguments name
+
+
+Input = Part | Archive | Edited
 
 
 class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -63,9 +72,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     @property
     def paths(self) -> list[str]:
         """Of every file that a replay writes."""
-        archives = (given for _, given in self.inputs if isinstance(given, Archive))
-        members = (name for archive in archives for name, _ in archive.members)
-        return [self.output, *(path for path, _ in self.inputs), *members]
+        return [self.output, *(path for path, _ in walk(self.inputs))]
 
     @property
     def is_wasm(self) -> bool:
@@ -97,16 +104,25 @@ def mapped(
 
     def changed(given: Input) -> Input:
         if isinstance(given, Archive):
-            return Archive(tuple((name, change(part)) for name, part in given.members), given.thin)
+            return Archive(mapped(given.members, change), given.thin)
+        if isinstance(given, Edited):
+            reads = mapped(given.reads, change)
+            return Edited(changed(given.given), given.program, given.arguments, reads)
         return change(given)
 
     return tuple((path, changed(given)) for path, given in inputs)
 
 
+def walk(inputs: Iterable[tuple[str, Input]]) -> Iterator[tuple[str, Input]]:
+    """The inputs in order, each followed by what it is made of."""
+    for path, given in inputs:
+        yield path, given
+        if isinstance(given, Archive):
+            yield from walk(given.members)
+        elif isinstance(given, Edited):
+            yield from walk([(path, given.given), *given.reads])
+
+
 def parts_of(inputs: Iterable[tuple[str, Input]]) -> Iterator[Part]:
     """The inputs in order, with each archive replaced by its members."""
-    for _, given in inputs:
-        if isinstance(given, Archive):
-            yield from (member for _, member in given.members)
-        else:
-            yield given
+    return (given for _, given in walk(inputs) if not isinstance(given, Archive | Edited))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,15 @@ import msgspec
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process, wasm
 from compiler_opt.toolchain.link import regions
-from compiler_opt.toolchain.link.recipe import Archive, Link, ModuleObject, Part, Rebuilt, Script
+from compiler_opt.toolchain.link.recipe import (
+    Archive,
+    Edited,
+    Input,
+    Link,
+    ModuleObject,
+    Rebuilt,
+    Script,
+)
 from compiler_opt.toolchain.llvm import Llvm
 
 _SYMBOL_ERRORS = re.compile(
@@ -105,11 +114,9 @@ class _Tree:
         depth = 1 + max(path.split("/").count("..") for path in link.paths)
         self.folder = scratch.joinpath(*["_"] * depth)
         os.makedirs((self.folder / link.output).parent, exist_ok=True)
-        for at, (path, given) in enumerate(link.inputs):
-            if isinstance(given, Archive):
-                self._archive(given, path, self.folder / f"~{at}")
-            else:
-                self._put(given, self.folder / path)
+        self._asides = (self.folder / f"~{at}" for at in itertools.count())
+        for path, given in link.inputs:
+            self._put(given, self.folder / path)
 
     def make_room(self) -> bool:
         """Lengthens the memory regions of the scripts, if there are any."""
@@ -122,11 +129,15 @@ class _Tree:
             path.write_bytes(os.fsencode(regions.with_room(script)))
         return any(map(regions.has_regions, scripts.values()))
 
-    def _put(self, part: Part, path: Path) -> None:
+    def _put(self, part: Input, path: Path) -> None:
         os.makedirs(path.parent, exist_ok=True)
         if os.path.lexists(path):  # spelled in two ways, or also in a thin archive
             return
-        if isinstance(part, ModuleObject):
+        if isinstance(part, Archive):
+            self._archive(part, path)
+        elif isinstance(part, Edited):
+            self._edit(part, path)
+        elif isinstance(part, ModuleObject):
             data = self._objects[part.name]
             path.write_bytes(wasm.labelled(data) if self._link.is_wasm else data)
         elif isinstance(part, Rebuilt):
@@ -134,18 +145,25 @@ class _Tree:
         else:
             path.symlink_to(Path(self._link.store or "", part.name).absolute())
 
-    def _archive(self, archive: Archive, path: str, aside: Path) -> None:
-        os.makedirs((self.folder / path).parent, exist_ok=True)
-        if os.path.lexists(self.folder / path):
-            return
-        members = []
+    def _edit(self, edited: Edited, path: Path) -> None:
+        aside = next(self._asides)
+        for name, given in (("given", edited.given), *edited.reads):
+            self._put(given, aside / name)
+        shutil.copyfile(aside / "given", path)  # which may be a symbolic link into the corpus
+        self._run([_installed(edited.program, self._link), *edited.arguments, path], aside)
+
+    def _archive(self, archive: Archive, path: Path) -> None:
+        aside, members = next(self._asides), []
         for at, (name, part) in enumerate(archive.members):
             members.append(self.folder / name if archive.thin else aside / str(at) / name)
             self._put(part, members[-1])
         # lld reads no index, which for bitcode takes long to make.
         mode = "qc" + ("S" if self._link.linker is None else "s") + "T" * archive.thin
         listing = response_file(self._scratch / "members", map(str, members))
-        done = process.run([self._llvm.tool("llvm-ar"), mode, self.folder / path, listing])
+        self._run([self._llvm.tool("llvm-ar"), mode, path, listing])
+
+    def _run(self, command: Sequence[str | Path], cwd: Path | None = None) -> None:
+        done = process.run(command, cwd=cwd)
         done.raise_for_disk(self._scratch.parent)
         if done.status != 0:
             raise _failure(self._link, done)
@@ -158,11 +176,15 @@ def lld_name(is_wasm: bool) -> str:
 def _linker(llvm: Llvm, link: Link) -> str:
     if link.linker is None:
         return str(llvm.tool(lld_name(link.is_wasm)))
-    found = shutil.which(link.linker) or shutil.which(os.path.basename(link.linker))
+    return _installed(link.linker, link)
+
+
+def _installed(program: str, link: Link) -> str:
+    found = shutil.which(program) or shutil.which(os.path.basename(program))
     if found is None:
         raise CompilerOptError(
-            f"{link.artefact} is linked by {link.linker}, which is not on this machine",
-            f"install it, or put {os.path.basename(link.linker)} on PATH",
+            f"{link.artefact} is made by {program}, which is not on this machine",
+            f"install it, or put {os.path.basename(program)} on PATH",
         )
     return found
 
