@@ -63,6 +63,7 @@ class Policy:
     phases: Mapping[Phase, Mode] | None = None
     link_round: bool = False  # whether to add a round of merging and inlining to a full LTO link
     cold_only: bool = False  # decide only in callers that a profile shows to be cold, at any level
+    placed: frozenset[str] = frozenset()  # functions that the link places apart, left to LLVM
 
     def __post_init__(self) -> None:
         require_frame_growth(self.max_frame_growth)

@@ -20,6 +20,16 @@ Keys = TypeVar("Keys", int, NDArray[Any])
 PHASES: tuple[Phase, ...] = get_args(Phase)
 LINK_PREFIX = "link:"  # starts the source of a module in a link, unless the policy has no phases
 
+# What makes a function's meaning depend on inlining (cpp/hazards.h).
+HAZARDS = (
+    "is placed in a section of its own",
+    "has a check at compile time, or an operand that must be constant",
+    "has assembly that defines a name",
+    "depends on its own frame",
+    "refers to a symbol that only inlining shows to be unused",
+    "is an inline function that may have no definition",
+)
+
 FUNCTION = np.dtype(
     [("key", "<u8"), ("shape", "<u8"), ("fingerprint", "<u4"), ("local", "<u2"), ("pinned", "<u2")]
 )
@@ -35,7 +45,7 @@ SITE = np.dtype(
     ]
 )
 _DTYPES = {"float": "float32", "double": "float64"}
-_ARRAYS_PER_MODULE = 8
+_ARRAYS_PER_MODULE = 9
 _RENAMING = re.compile(rb"(\.\d{1,9})+\Z")  # `withoutRenaming` in cpp/names.h
 
 
@@ -60,6 +70,7 @@ class Decisions:
     functions: NDArray[Any]  # of FUNCTION, in the order of `names`
     first_calls: NDArray[np.uint32]  # (caller, callee) for each call before any inlining
     phase: Phase = "no-lto"
+    hazards: bytes = b""  # for each function, a bit for each of HAZARDS; a stored log has none
 
     def __len__(self) -> int:
         return len(self.sites)
@@ -122,7 +133,7 @@ def _modules(data: bytes) -> list[Decisions]:
 
 
 def _module(*arrays: bytes) -> Decisions:
-    header, source, phase, names, functions, calls, sites, rows = arrays
+    header, source, phase, names, functions, calls, sites, rows, hazards = arrays
     columns = tuple(Column(n, numpy_dtype(t), w) for n, t, w in json.loads(header))
     return Decisions(
         columns=columns,
@@ -133,6 +144,7 @@ def _module(*arrays: bytes) -> Decisions:
         functions=np.frombuffer(functions, FUNCTION).copy(),
         first_calls=np.frombuffer(calls, "<u4").reshape(-1, 2).copy(),
         phase=PHASES[phase[0]],
+        hazards=hazards,
     )
 
 

@@ -17,11 +17,7 @@ from compiler_opt.toolchain.llvm import Llvm, install_command
 from compiler_opt.toolchain.settings import PluginSettings
 
 SOURCES = Path(__file__).with_name("cpp")
-_CORE = (
-    *("model.cpp", "names.cpp", "uses.cpp", "functions.cpp", "features.cpp", "log.cpp"),
-    *("stack.cpp", "linking.cpp", "session.cpp", "counting.cpp", "cold.cpp", "survey.cpp"),
-    *("advisor.cpp", "merge.cpp", "round.cpp", "skipping.cpp", "entry.cpp"),
-)
+_APART = ("embedded.cpp", "runtime.cpp", "fork_server.cpp")  # all others are the plugin's core
 # Without contraction the network's sums round alike on every processor.
 _FLAGS = ("-O2", "-fPIC", "-DNDEBUG", "-fvisibility=hidden", "-ffp-contract=off", "-w")
 _MEND_SOURCE = "mend the file that Plugin.sources names; docs/features.md has an example"
@@ -74,11 +70,12 @@ def _link(llvm: Llvm, settings_source: str, model: bytes, out: Path) -> None:
 
 def _compile_core(llvm: Llvm, out: Path) -> None:
     # As one unit, because parsing LLVM's headers is most of the time.
-    includes = [flag for name in _CORE[:-1] for flag in ("-include", SOURCES / name)]
+    *others, last = (path for path in sorted(SOURCES.glob("*.cpp")) if path.name not in _APART)
+    includes = [flag for path in others for flag in ("-include", path)]
     with progress.stage(f"building the plugin for LLVM {llvm.major}"):
         # counting.cpp says why it needs LLVM's private members.
         _build(
-            llvm, ["-fno-access-control", "-c", *includes, SOURCES / _CORE[-1], "-o", out], SOURCES
+            llvm, ["-fno-access-control", "-c", *includes, last, "-o", out], SOURCES
         )
     _weaken(llvm, out)
 

@@ -2,6 +2,7 @@
 #include "advisor.h"
 #include "cold.h"
 #include "counting.h"
+#include "hazards.h"
 #include "linking.h"
 #include "site.h"
 
@@ -55,19 +56,11 @@ const char *typeName(const TensorSpec &Spec) {
   return "unknown";
 }
 
-Phase phaseOf(ThinOrFullLTOPhase Given) {
-  switch (Given) {
-  case ThinOrFullLTOPhase::ThinLTOPreLink:
-    return Phase::ThinPreLink;
-  case ThinOrFullLTOPhase::ThinLTOPostLink:
-    return Phase::ThinLink;
-  case ThinOrFullLTOPhase::FullLTOPreLink:
-    return Phase::FullPreLink;
-  case ThinOrFullLTOPhase::FullLTOPostLink:
-    return Phase::FullLink;
-  default:
-    return Phase::NoLto;
-  }
+/// Whether only one of the caller and the callee asks for a stack protector.
+/// The inlined code would then lose its guard, or gain one that it declined.
+bool changesGuarding(const CallBase &Call) {
+  return model().Rules && Call.getCaller()->hasStackProtectorFnAttr() !=
+                              Call.getCalledFunction()->hasStackProtectorFnAttr();
 }
 
 class Advisor final : public CountingAdvisor {
@@ -86,8 +79,11 @@ public:
         Deciding(model().modeIn(State.Now)), Known(State.functions()),
         Logged(State.Logged), Stack(State.Stack), Linking(M, State.Now) {
     Known.forgetBodies();
-    Stack.startWalk(Run->Analyses->getResult<LazyCallGraphAnalysis>(M));
+    Stack.startWalk(M, Run->Analyses->getResult<LazyCallGraphAnalysis>(M));
     bindInputs();
+    for (const Function &F : M)
+      if (Logged && Linking.mayNeedCopy(F))
+        State.Protected.Hazards[F.getName()] |= InlineOnly;
     if (Logged && !Logged->described()) {
       for (const TensorSpec &Spec : FeatureMap)
         Logged->describe(Spec.name(), typeName(Spec), Spec.getElementCount());
@@ -102,7 +98,7 @@ public:
   ~Advisor() override {
     if (Stack.anyDeparture())
       Linking.defineMissing(
-          [&](Module &Copy) { Run->inlinePlainly(Copy, Context.LTOPhase); });
+          [&](StringRef Bitcode) { return Run->replay(Bitcode, State.Now); });
   }
 
   void onPassEntry(LazyCallGraph::SCC *SCC) override {
@@ -184,7 +180,7 @@ private:
     if (model().ColdOnly && isForcedToStop())
       return false;
     return Deciding != Mode::Unlisted && decidesIn(*CB.getCaller()) &&
-           !Linking.concerns(CB);
+           !Linking.concerns(CB) && !changesGuarding(CB);
   }
 
   /// What LLVM would do. It explains itself in remarks only where it decides.
@@ -230,15 +226,22 @@ private:
   }
 
   std::unique_ptr<InlineAdvice> getAdviceImpl(CallBase &CB) override {
-    if (Run->InRound && !wantsSize(*CB.getCaller(), Params))
+    // The round is no part of the plain build, so it leaves all this alone.
+    if (Run->InRound && (!wantsSize(*CB.getCaller(), Params) ||
+                         State.Protected.covers(*CB.getCaller()) ||
+                         State.Protected.pins(CB)))
       return plainAdvice(CB, false);
+    if (const std::optional<bool> Inline = State.Protected.decide(CB)) {
+      record(CB, Stack.weigh(CB, *Inline), *Inline);
+      return plainAdvice(CB, *Inline);
+    }
     if (!isPolicys(CB)) {
       const Verdict V = weigh(CB, true);
       record(CB, V, V.Heuristic && V.Fits);
       return plainAdvice(CB, V.Heuristic && V.Fits);
     }
-    if (Stack.deepensRecursion(CB))
-      if (const Verdict V = weigh(CB, false); V.Plain && V.Fits) {
+    if (Stack.keepingCostsStack(CB))
+      if (const Verdict V = weigh(CB, true); V.Heuristic && V.Fits) {
         record(CB, V, true);
         return plainAdvice(CB, true);
       }
@@ -429,8 +432,10 @@ bool wantsSize(const Function &F, const InlineParams &Params) {
 InlineAdvisor *makeAdvisor(std::shared_ptr<Session> Run, Module &M,
                            FunctionAnalysisManager &FAM, InlineParams Params,
                            InlineContext Context) {
+  if (PlainBuild::isRunning())
+    return PlainBuild::advisor(M, FAM, Params, Context);
   // A profile fits only the code that PGO's pre-inliner made when it was taken.
-  if (Run->Replaying || Context.Pass == InlinePass::EarlyInliner)
+  if (Context.Pass == InlinePass::EarlyInliner)
     return new DefaultInlineAdvisor(M, FAM, Params, Context);
   StringSet<> Cold;
   if (model().ColdOnly)

@@ -1,5 +1,6 @@
 // What clang and lld call when they load the plugin.
 #include "advisor.h"
+#include "lifetimes.h"
 #include "model.h"
 #include "round.h"
 #include "session.h"
@@ -34,19 +35,28 @@ static void registerCallbacks(PassBuilder &Builder) {
   Builder.registerAnalysisRegistrationCallback(
       [Run](ModuleAnalysisManager &MAM) {
         CurrentSession = Run;
-        if (!Run->Replaying)
+        if (!compiler_opt::PlainBuild::isRunning())
           Run->Analyses = &MAM;
         MAM.registerPass([] { return PluginInlineAdvisorAnalysis(factory); });
       });
-  Builder.registerPipelineStartEPCallback(
-      [Run](ModulePassManager &, OptimizationLevel Level) {
+  Builder.registerPipelineEarlySimplificationEPCallback(
+      [Run](ModulePassManager &, OptimizationLevel Level, auto...) {
         Run->Level = Level;
       });
   Builder.registerOptimizerLastEPCallback(
-      [](ModulePassManager &MPM, auto...) { compiler_opt::addSkipping(MPM); });
+      [](ModulePassManager &MPM, auto...) {
+        compiler_opt::addSlotSharing(MPM);
+        compiler_opt::addSkipping(MPM);
+      });
   Builder.registerFullLinkTimeOptimizationEarlyEPCallback(
       [Run](ModulePassManager &MPM, OptimizationLevel Level) {
-        compiler_opt::addLinkRound(*Run, MPM, Level);
+        Run->Level = Level;
+        if (!compiler_opt::PlainBuild::isRunning())
+          compiler_opt::addLinkStart(*Run, MPM);
+      });
+  Builder.registerFullLinkTimeOptimizationLastEPCallback(
+      [](ModulePassManager &MPM, OptimizationLevel) {
+        compiler_opt::addSlotSharing(MPM);
       });
 }
 

@@ -3,7 +3,6 @@
 #include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
-#include "llvm/Support/MD5.h"
 
 using namespace llvm;
 
@@ -74,7 +73,7 @@ Record &Functions::operator[](const Function &F) {
   R.Name = Entry->first();
   R.Index = InOrder.size();
   InOrder.push_back(&R);
-  R.Key = MD5Hash(withoutRenaming(R.Name));
+  R.Key = keyOf(R.Name);
   R.First = usesOf(F);
   R.Local = F.hasLocalLinkage();
   R.Pinned = R.First.Other || !F.isDiscardableIfUnused();

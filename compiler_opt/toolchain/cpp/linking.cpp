@@ -1,24 +1,20 @@
 #include "linking.h"
 #include "names.h"
 
-#include "llvm/Bitcode/BitcodeReader.h"
-#include "llvm/Bitcode/BitcodeWriter.h"
-
 using namespace llvm;
 
 namespace compiler_opt {
 
 LinkingRule::LinkingRule(Module &M, Phase Now) : M(M), Now(Now) {
-  if (none_of(M, [&](const Function &F) { return mayNeedCopy(F); }))
-    return;
-  raw_svector_ostream Out(Before);
-  WriteBitcodeToFile(M, Out, /*ShouldPreserveUseListOrder=*/true);
+  if (any_of(M, [&](const Function &F) { return mayNeedCopy(F); }))
+    Before = bitcodeOf(M);
 }
 
 bool LinkingRule::mayLackDefinition(const Function &F) const {
   // The C++ library defines the templates that its headers declare `extern`.
   const StringRef Name = F.getName();
-  if (!F.hasAvailableExternallyLinkage() || isStandardLibrary(Name))
+  if (!F.hasAvailableExternallyLinkage() || isStandardLibrary(Name) ||
+      !model().Rules)
     return false;
   // What ThinLTO imports has the same linkage, and is defined where it came
   // from.
@@ -38,21 +34,16 @@ bool LinkingRule::concerns(const CallBase &Call) const {
          mayLackDefinition(*Call.getCaller());
 }
 
-void LinkingRule::defineMissing(function_ref<void(Module &)> InlinePlainly) {
+void LinkingRule::defineMissing(function_ref<PlainBuild(StringRef)> Replay) {
   SmallVector<Function *> Referenced;
   for (Function &F : M)
     if (mayNeedCopy(F))
       Referenced.push_back(&F);
   if (Referenced.empty() || Before.empty())
     return;
-  LLVMContext Apart; // so that the replay's remarks reach nobody
-  Expected<std::unique_ptr<Module>> Plain = parseBitcodeFile(
-      {StringRef(Before.data(), Before.size()), M.getName()}, Apart);
-  if (!Plain)
-    fail("cannot copy the module: " + toString(Plain.takeError()));
-  InlinePlainly(**Plain);
+  const PlainBuild Plain = Replay(Before);
   for (Function *F : Referenced)
-    if (!(*Plain)->getFunction(F->getName()))
+    if (!Plain.Survivors.contains(F->getName()))
       F->setLinkage(GlobalValue::InternalLinkage);
 }
 

@@ -3,6 +3,7 @@
 #define COMPILER_OPT_LINKING_H
 
 #include "model.h"
+#include "plain.h"
 
 #include "llvm/IR/InstrTypes.h"
 #include "llvm/IR/Module.h"
@@ -23,17 +24,18 @@ public:
   /// The policy's other decisions can still leave a reference: it may keep the
   /// helper through which a call becomes direct, or dead. Where the plain build
   /// leaves none, this makes the body a local definition, as the language
-  /// allows. `InlinePlainly` runs the plain build's inliner on a copy of the
-  /// module.
-  void defineMissing(llvm::function_ref<void(llvm::Module &)> InlinePlainly);
+  /// allows. `Replay` builds a copy of the module plainly.
+  void defineMissing(llvm::function_ref<PlainBuild(llvm::StringRef)> Replay);
+
+  /// Whether `F` is such a function, and is in use.
+  bool mayNeedCopy(const llvm::Function &F) const;
 
 private:
   bool mayLackDefinition(const llvm::Function &F) const;
-  bool mayNeedCopy(const llvm::Function &F) const;
 
   llvm::Module &M;
   const Phase Now;
-  llvm::SmallVector<char, 0> Before; // bitcode, if a copy may be needed
+  std::string Before; // bitcode, if a copy may be needed
 };
 
 } // namespace compiler_opt

@@ -21,7 +21,7 @@ static void writeArray(raw_ostream &Out, const std::vector<T> &Items) {
 }
 
 void Log::write(const std::string &Path, StringRef Source, Phase When,
-                const Functions &Known) {
+                const Functions &Known, const StringMap<uint8_t> &Hazards) {
   struct Entry {
     uint64_t Key, Shape;
     uint32_t Fingerprint;
@@ -29,10 +29,12 @@ void Log::write(const std::string &Path, StringRef Source, Phase When,
   };
   std::vector<char> Names;
   std::vector<Entry> Entries;
+  std::vector<uint8_t> Found;
   for (const Record *R : Known.InOrder) {
     Names.insert(Names.end(), R->Name.begin(), R->Name.end());
     Names.push_back(0);
     Entries.push_back({R->Key, R->Shape, R->Fingerprint, R->Local, R->Pinned});
+    Found.push_back(Hazards.lookup(R->Name));
   }
   std::string Header;
   raw_string_ostream(Header) << json::Value(std::move(Features));
@@ -47,6 +49,7 @@ void Log::write(const std::string &Path, StringRef Source, Phase When,
   writeArray(Bytes, Known.FirstCalls);
   writeArray(Bytes, Decisions);
   writeArray(Bytes, Values);
+  writeArray(Bytes, Found);
 
   static std::mutex Writing; // ThinLTO's back ends are threads of one process
   const std::lock_guard<std::mutex> Held(Writing);

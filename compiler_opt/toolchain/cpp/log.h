@@ -25,7 +25,7 @@ public:
 
   /// Appends the module's part to the file at `Path`, in one piece.
   void write(const std::string &Path, llvm::StringRef Source, Phase When,
-             const Functions &Known);
+             const Functions &Known, const llvm::StringMap<uint8_t> &Hazards);
 
   std::vector<Decision> Decisions;
   std::vector<float> Values; // a row of the described features per decision

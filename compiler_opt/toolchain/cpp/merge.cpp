@@ -65,8 +65,9 @@ public:
         F.getAlign().valueOrOne().value(), demands(F.getAttributes()),
         F.hasSection() ? F.getSection().data() : nullptr,
         F.hasPersonalityFn() ? F.getPersonalityFn() : nullptr);
+    putDemands(F);
     for (const Instruction &I : instructions(F))
-      putInstruction(I);
+      putInstruction(I), putDemands(I);
     return Words;
   }
 
@@ -98,8 +99,23 @@ private:
     return Entry->second = Left.getRawPointer();
   }
 
+  /// Most metadata only promises. These kinds ask the code generator for more.
+  template <typename Holder> void putDemands(const Holder &Given) {
+    for (unsigned Kind : {LLVMContext::MD_section_prefix,
+                          LLVMContext::MD_pcsections, LLVMContext::MD_mmra})
+      if (const MDNode *Node = Given.getMetadata(Kind))
+        put(Kind, Node);
+  }
+
   void putSize(TypeSize Size) {
     put(Size.getKnownMinValue(), Size.isScalable());
+  }
+
+  void putArrays(Type *Whole) {
+    if (Whole->isArrayTy())
+      return put(Whole);
+    for (Type *Part : Whole->subtypes())
+      putArrays(Part);
   }
 
   void putInstruction(const Instruction &I) {
@@ -118,6 +134,9 @@ private:
           demands(Call->getAttributes()), Plain ? Plain->getTailCallKind() : 0);
     } else if (const auto *Slot = dyn_cast<AllocaInst>(&I)) {
       putSize(Layout.getTypeAllocSize(Slot->getAllocatedType()));
+      // -fstack-protector guards arrays by their type, and orders them by it.
+      if (I.getFunction()->hasStackProtectorFnAttr())
+        putArrays(Slot->getAllocatedType());
       put(Slot->getAlign().value(), Slot->isSwiftError(),
           Slot->isUsedWithInAlloca());
     } else if (isa<GetElementPtrInst>(I)) {

@@ -61,6 +61,8 @@ Model::Model(StringRef Bytes) {
     InPhase = Mode(R.number());
   LinkRound = R.number();
   ColdOnly = R.number();
+  Rules = R.number();
+  Placed = table<uint64_t>(R);
   GrowthLimit = R.number();
   MaxFrameGrowth = R.number();
   read(R);

@@ -66,6 +66,10 @@ public:
   explicit Model(llvm::StringRef Bytes);
 
   Mode modeIn(Phase P) const { return Modes[size_t(P)]; }
+  /// Whether anything in this phase may differ from what LLVM does by itself.
+  bool actsIn(Phase P) const {
+    return modeIn(P) != Mode::Unlisted || (P == Phase::FullLink && LinkRound);
+  }
 
   /// The tables of the recorded source whose path ends most like `Path`.
   /// Sources that start with LinkPrefix have overrides of their own.
@@ -74,6 +78,8 @@ public:
   bool KnowsPhases = false; // a policy of format 1 does not
   bool LinkRound = false;
   bool ColdOnly = false;
+  bool Rules = true; // off only to measure what a release-mode clang would do
+  llvm::ArrayRef<uint64_t> Placed; // sorted keys of functions placed apart
   uint64_t GrowthLimit = 2;    // of a module's IR, as a factor
   uint64_t MaxFrameGrowth = 0; // in bytes
 

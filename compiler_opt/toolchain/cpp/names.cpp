@@ -3,6 +3,7 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Demangle/Demangle.h"
+#include "llvm/Support/MD5.h"
 
 using namespace llvm;
 
@@ -92,11 +93,23 @@ StringRef withoutRenaming(StringRef Name) {
   }
 }
 
+uint64_t keyOf(StringRef Name) {
+  return MD5Hash(withoutRenaming(Name.split(".llvm.").first));
+}
+
 bool isStandardLibrary(StringRef Name) {
   if (!Name.consume_front("_Z"))
     return false;
   Name = Name.ltrim("ZNKRO");
   return Name.starts_with("S") || Name.starts_with("9__gnu_cxx");
+}
+
+bool isRuntimeOfCxx(StringRef Name) {
+  for (StringRef Start : {"__cxa_", "__gxx_", "__dynamic_cast", "__dso_handle",
+                          "_Znw", "_Zna", "_Zdl", "_Zda", "_ZT"})
+    if (Name.starts_with(Start))
+      return true;
+  return isStandardLibrary(Name);
 }
 
 bool isDestructor(StringRef Mangled) {

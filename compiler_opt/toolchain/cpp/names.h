@@ -26,7 +26,12 @@ NameParts scanName(llvm::StringRef Mangled);
 /// LTO link. N changes with any change to the program.
 llvm::StringRef withoutRenaming(llvm::StringRef Name);
 
+/// The hash by which a policy knows a function: `name_key` in decisions.py.
+uint64_t keyOf(llvm::StringRef Name);
+
 bool isStandardLibrary(llvm::StringRef Mangled);
+/// Whether every C++ program has this symbol: `new`, `__cxa_throw` and so on.
+bool isRuntimeOfCxx(llvm::StringRef Mangled);
 bool isDestructor(llvm::StringRef Mangled);
 
 } // namespace compiler_opt

@@ -1,5 +1,6 @@
 #include "round.h"
 #include "advisor.h"
+#include "host.h"
 #include "merge.h"
 #include "pass.h"
 
@@ -22,32 +23,35 @@ const OptimizationLevel &SizeLevel = OptimizationLevel::Oz;
 InlineParams paramsAt(unsigned Level) { return getInlineParams(Level, 0); }
 #endif
 
-/// Runs function passes on the functions that are optimised for size.
-struct ForSizePass : PassBase<ForSizePass> {
-  ForSizePass(FunctionPassManager Passes, InlineParams Params)
-      : Passes(std::move(Passes)), Params(Params) {}
+using Filter = std::function<bool(const Function &)>;
+
+/// Runs function passes on some functions only.
+struct FilteredPass : PassBase<FilteredPass> {
+  FilteredPass(FunctionPassManager Passes, Filter Wanted)
+      : Passes(std::move(Passes)), Wanted(Wanted) {}
 
   PreservedAnalyses run(Function &F, FunctionAnalysisManager &FAM) {
-    return wantsSize(F, Params) ? Passes.run(F, FAM) : PreservedAnalyses::all();
+    return Wanted(F) ? Passes.run(F, FAM) : PreservedAnalyses::all();
   }
 
   FunctionPassManager Passes;
-  InlineParams Params;
+  Filter Wanted;
 };
 
 struct MergePass : PassBase<MergePass> {
-  MergePass(Session &Run, InlineParams Params) : Run(Run), Params(Params) {}
+  MergePass(StackRule &Stack, Filter Wanted) : Stack(Stack), Wanted(Wanted) {}
 
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
-    StackRule &Stack = Run.stateOf(M, Phase::FullLink).Stack;
-    mergeIdentical(
-        M, [&](const Function &F) { return wantsSize(F, Params); },
-        [&](Function &Kept, Function &Twin) { Stack.recordMerge(Kept, Twin); });
+    if (linkHasLayoutScript())
+      return PreservedAnalyses::all();
+    mergeIdentical(M, Wanted, [&](Function &Kept, Function &Twin) {
+      Stack.recordMerge(Kept, Twin);
+    });
     return PreservedAnalyses::none();
   }
 
-  Session &Run;
-  InlineParams Params;
+  StackRule &Stack;
+  Filter Wanted;
 };
 
 /// The link's own inliner simplifies nothing between decisions, and counts the
@@ -55,13 +59,13 @@ struct MergePass : PassBase<MergePass> {
 struct RoundPass : PassBase<RoundPass> {
   RoundPass(Session &Run, InlineParams Params) : Run(Run), Params(Params) {}
 
-  ForSizePass simplification() {
+  FilteredPass simplification(Filter Wanted) {
     return {Run.Builder.buildFunctionSimplificationPipeline(
                 SizeLevel, ThinOrFullLTOPhase::FullLTOPreLink),
-            Params};
+            Wanted};
   }
 
-  ModuleInlinerWrapperPass inliner() {
+  ModuleInlinerWrapperPass inliner(Filter Wanted) {
     constexpr unsigned Devirtualisations = 4; // as in a compile
     ModuleInlinerWrapperPass Inliner(
         Params, /*MandatoryFirst=*/false,
@@ -69,37 +73,41 @@ struct RoundPass : PassBase<RoundPass> {
         InliningAdvisorMode::Default, Devirtualisations);
     Run.add(Inliner.getPM(), "function-attrs");
     Inliner.getPM().addPass(createCGSCCToFunctionPassAdaptor(
-        simplification(), /*EagerlyInvalidate=*/true, /*NoRerun=*/true));
+        simplification(Wanted), /*EagerlyInvalidate=*/true, /*NoRerun=*/true));
     Run.add(Inliner.getPM(),
             "function-attrs,function(require<should-not-run-function-passes>)");
     return Inliner;
   }
 
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &MAM) {
-    auto ForSize = [&](const Function &F) {
-      return !F.isDeclarationForLinker() && wantsSize(F, Params);
+    ModuleState &State = Run.stateOf(M, Phase::FullLink);
+    const Filter Wanted = [&](const Function &F) {
+      return !F.isDeclarationForLinker() && wantsSize(F, Params) &&
+             !State.Protected.covers(F);
     };
-    if (none_of(M, ForSize))
+    if (!model().LinkRound || none_of(M, Wanted))
       return PreservedAnalyses::all();
     ModulePassManager Start, Passes;
-    Run.add(Start, "globaldce");
+    Run.add(Start, "globaldce,inferattrs");
     Start.run(M, MAM);
-    StackRule &Stack = Run.stateOf(M, Phase::FullLink).Stack;
-    for (Function &F : make_filter_range(M, ForSize))
+    forbidNewLibraryCalls(M, MAM);
+    StackRule &Stack = State.Stack;
+    Stack.findOnlyCallers(M);
+    for (Function &F : make_filter_range(M, Wanted))
       Stack.recordChange(F);
 
     // Merging comes before constants are passed into functions, which would
     // set the instances of a template apart.
-    Run.add(Passes, "inferattrs,constmerge");
-    Passes.addPass(MergePass(Run, Params));
+    Run.add(Passes, "constmerge");
+    Passes.addPass(MergePass(Stack, Wanted));
     Run.add(Passes,
             "globaldce,ipsccp,globalopt,deadargelim,require<globals-aa>,"
             "function(invalidate<aa>),require<profile-summary>");
-    Passes.addPass(inliner());
+    Passes.addPass(inliner(Wanted));
     Run.add(Passes, "function(invalidate<should-not-run-function-passes>),"
                     "invalidate<globals-aa>,deadargelim,globalopt,globaldce");
     // The link's own inliner follows, and gets true counts too.
-    Passes.addPass(MergePass(Run, Params));
+    Passes.addPass(MergePass(Stack, Wanted));
     Run.add(Passes, "globaldce");
     const SaveAndRestore During(Run.InRound, true);
     Passes.run(M, MAM);
@@ -112,11 +120,10 @@ struct RoundPass : PassBase<RoundPass> {
 
 } // namespace
 
-void addLinkRound(Session &Run, ModulePassManager &Link,
-                  OptimizationLevel Level) {
+void addLinkStart(Session &Run, ModulePassManager &Link) {
+  const OptimizationLevel Level = Run.Level;
   // Below -O2 a link does not inline.
-  if (Level != OptimizationLevel::O0 && Level != OptimizationLevel::O1 &&
-      model().LinkRound)
+  if (Level != OptimizationLevel::O0 && Level != OptimizationLevel::O1)
     Link.addPass(
         RoundPass(Run, paramsAt(Level == OptimizationLevel::O3 ? 3 : 2)));
 }

@@ -6,9 +6,9 @@
 
 namespace compiler_opt {
 
-/// Adds the round to the start of a link's pipeline, if the policy has one.
-void addLinkRound(Session &Run, llvm::ModulePassManager &Link,
-                  llvm::OptimizationLevel Level);
+/// Adds what starts a full link's pipeline: the rules' look at the module as it
+/// comes, and then the round, if the policy has one.
+void addLinkStart(Session &Run, llvm::ModulePassManager &Link);
 
 } // namespace compiler_opt
 #endif

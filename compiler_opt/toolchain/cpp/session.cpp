@@ -1,11 +1,19 @@
 #include "session.h"
 #include "survey.h"
 
-#include "llvm/Support/SaveAndRestore.h"
-
 using namespace llvm;
 
 namespace compiler_opt {
+
+/// LLVM's names for the phases, in the order of `Phase`.
+static constexpr ThinOrFullLTOPhase LtoPhases[] = {
+    ThinOrFullLTOPhase::None, ThinOrFullLTOPhase::ThinLTOPreLink,
+    ThinOrFullLTOPhase::ThinLTOPostLink, ThinOrFullLTOPhase::FullLTOPreLink,
+    ThinOrFullLTOPhase::FullLTOPostLink};
+
+Phase phaseOf(ThinOrFullLTOPhase Given) {
+  return Phase(find(LtoPhases, Given) - LtoPhases);
+}
 
 static std::string sourceOf(const Module &M, Phase Now) {
   const bool Apart = isLink(Now) && model().KnowsPhases;
@@ -22,7 +30,7 @@ ModuleState::ModuleState(Module &M, Phase Now)
 
 ModuleState::~ModuleState() {
   if (Logged && Known)
-    Logged->write(settings().LogPath, Source, Now, *Known);
+    Logged->write(settings().LogPath, Source, Now, *Known, Protected.Hazards);
 }
 
 Functions &ModuleState::functions() {
@@ -34,27 +42,25 @@ Functions &ModuleState::functions() {
 }
 
 ModuleState &Session::stateOf(Module &M, Phase Now) {
-  if (!State || &State->M != &M || State->Now != Now)
-    State.emplace(M, Now);
+  if (State && &State->M == &M && State->Now == Now)
+    return *State;
+  State.emplace(M, Now);
+  if (model().Rules && model().actsIn(Now))
+    State->Protected =
+        Protection(M, [&] { return replay(bitcodeOf(M), Now); });
   return *State;
 }
 
-void Session::inlinePlainly(Module &Copy, ThinOrFullLTOPhase When) {
-  const SaveAndRestore Plainly(Replaying, true);
-  LoopAnalysisManager LAM;
-  FunctionAnalysisManager FAM;
-  CGSCCAnalysisManager CGAM;
-  ModuleAnalysisManager MAM;
-  Builder.registerModuleAnalyses(MAM);
-  Builder.registerCGSCCAnalyses(CGAM);
-  Builder.registerFunctionAnalyses(FAM);
-  Builder.registerLoopAnalyses(LAM);
-  Builder.crossRegisterProxies(LAM, FAM, CGAM, MAM);
-  ModulePassManager Passes;
-  Passes.addPass(Builder.buildInlinerPipeline(Level, When));
-  add(Passes, "deadargelim,globalopt,elim-avail-extern,"
-              "function(lower-constant-intrinsics,simplifycfg),globaldce");
-  Passes.run(Copy, MAM);
+PlainBuild Session::replay(StringRef Bitcode, Phase Now) {
+  return PlainBuild(Bitcode, Builder, [&] {
+    if (Now == Phase::FullLink)
+      return Builder.buildLTODefaultPipeline(Level, nullptr);
+    ModulePassManager Passes;
+    Passes.addPass(Builder.buildInlinerPipeline(Level, LtoPhases[size_t(Now)]));
+    add(Passes, "deadargelim,globalopt,elim-avail-extern,function(lower-"
+                "constant-intrinsics,instsimplify,simplifycfg),globaldce");
+    return Passes;
+  });
 }
 
 } // namespace compiler_opt

@@ -3,6 +3,7 @@
 #define COMPILER_OPT_SESSION_H
 
 #include "log.h"
+#include "protection.h"
 #include "stack.h"
 
 #include "llvm/Passes/PassBuilder.h"
@@ -10,6 +11,8 @@
 #include <random>
 
 namespace compiler_opt {
+
+Phase phaseOf(llvm::ThinOrFullLTOPhase Given);
 
 /// One module in one phase. A full LTO link runs the inliner more than once,
 /// and its runs share this. The log is written when it ends.
@@ -26,6 +29,7 @@ public:
   const std::string Source;
   const SourceTables Tables;
   StackRule Stack;
+  Protection Protected;
   std::mt19937_64 Random;
   std::optional<Log> Logged;
 
@@ -37,6 +41,7 @@ class Session {
 public:
   explicit Session(llvm::PassBuilder &Builder) : Builder(Builder) {}
 
+  /// The first call for a module must come where `replay` starts from.
   ModuleState &stateOf(llvm::Module &M, Phase Now);
 
   /// Adds passes, named as `opt -passes` names them.
@@ -45,13 +50,13 @@ public:
       fail(toString(std::move(Failed)));
   }
 
-  /// Inlines in `Copy` as the plain build does, and drops what is then unused.
-  void inlinePlainly(llvm::Module &Copy, llvm::ThinOrFullLTOPhase When);
+  /// Does what the plain build does to a module, as far as inlining bears on
+  /// it. The module must be as a full link gets it, or else as the inliner does.
+  PlainBuild replay(llvm::StringRef Bitcode, Phase Now);
 
   llvm::PassBuilder &Builder;
   llvm::ModuleAnalysisManager *Analyses = nullptr;
-  llvm::OptimizationLevel Level = llvm::OptimizationLevel::O2; // of a compile
-  bool Replaying = false; // within `inlinePlainly`
+  llvm::OptimizationLevel Level = llvm::OptimizationLevel::O2;
   bool InRound = false;
 
 private:

@@ -5,7 +5,6 @@
 
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/Module.h"
-#include "llvm/Support/MD5.h"
 #include "llvm/Transforms/IPO/GlobalDCE.h"
 
 using namespace llvm;
@@ -40,8 +39,7 @@ struct SkippingPass : PassBase<SkippingPass> {
       // Other modules may now rely on this copy, even if its callers here go.
       if (F.hasLinkOnceODRLinkage())
         F.setLinkage(GlobalValue::WeakODRLinkage);
-      ArrayRef<Skip> Found =
-          lookup(settings().Skipped, MD5Hash(withoutRenaming(F.getName())));
+      ArrayRef<Skip> Found = lookup(settings().Skipped, keyOf(F.getName()));
       if (Found.empty() || !standsAlone(F))
         continue;
       if (Found.front().Discarded)

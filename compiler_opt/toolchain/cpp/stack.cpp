@@ -1,8 +1,10 @@
 #include "stack.h"
+#include "jumps.h"
 
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
+#include "llvm/TargetParser/Triple.h"
 
 using namespace llvm;
 
@@ -34,29 +36,24 @@ uint64_t byValueBytes(const CallBase &Call) {
   return Bytes;
 }
 
-/// Whether only arithmetic lies between a call and the return, so that LLVM may
-/// make a jump of it.
-bool mayBecomeJump(const CallBase &Call) {
-  constexpr int Horizon = 32; // instructions
-  const Instruction *I = Call.getNextNode();
-  for (int Seen = 0; I && Seen < Horizon; ++Seen) {
-    if (isa<ReturnInst>(I))
-      return true;
-    if (I->mayHaveSideEffects() && !I->isLifetimeStartOrEnd())
-      return false;
-    const BasicBlock *Next = I->getParent()->getSingleSuccessor();
-    I = I->isTerminator() && Next ? &Next->front() : I->getNextNode();
-  }
-  return false;
+bool isBareMetal(const Module &M) {
+  const Triple Target(M.getTargetTriple());
+  return Target.isOSUnknown() && !Target.isWasm();
 }
 
 } // namespace
 
-StackRule::StackRule(Module &M, uint64_t Bound) : Bound(Bound) {
+StackRule::StackRule(Module &M, uint64_t Bound)
+    : Bound(Bound), BareMetal(isBareMetal(M)) {
   SmallVector<StringRef, 64> Kinds;
   M.getContext().getMDKindNames(Kinds);
   if (is_contained(Kinds, HistoryName))
     Kind = M.getContext().getMDKindID(HistoryName);
+}
+
+void StackRule::findOnlyCallers(const Module &M) {
+  if (std::exchange(KnowsOnlyCallers, true))
+    return;
   for (const Function &F : M) {
     if (!F.hasLocalLinkage() || !F.hasOneUse() || read(F).Flags & CallsDiffer)
       continue;
@@ -91,15 +88,16 @@ void StackRule::write(Function &F, History New) {
                 MDNode::get(Context, {Field(New.Growth), Field(New.Flags)}));
 }
 
-void StackRule::startWalk(LazyCallGraph &Calls) {
-  Graph = &Calls;
+void StackRule::startWalk(const Module &M, LazyCallGraph &Walked) {
+  Graph = &Walked;
+  findOnlyCallers(M);
   Frames.clear();
-  Allowances.clear();
+  Made.clear();
 }
 
 void StackRule::remeasure(Function &F) {
   Frames.erase(&F);
-  Allowances.erase(&F);
+  Made.erase(&F);
   // Variables that inlining brought in may since have become registers.
   if (History Own = read(F); Own.Growth)
     write(F, {std::min(Own.Growth, frameOf(F)), Own.Flags});
@@ -133,41 +131,53 @@ bool StackRule::shareCycle(const Function &F, const Function &G) const {
   return Own && CycleOf(G) == Own;
 }
 
-bool StackRule::deepensRecursion(const CallBase &Call) const {
+bool StackRule::keepingCostsStack(const CallBase &Call) {
   const Function &Caller = *Call.getCaller(),
                  &Callee = *Call.getCalledFunction();
-  return Bound < Unbounded && &Caller != &Callee && shareCycle(Caller, Callee);
+  if (Bound >= Unbounded || &Caller == &Callee)
+    return false;
+  return (shareCycle(Caller, Callee) && isAsInPlainBuild(Call)) ||
+         keepingLosesJump(Call, callsOf(Caller).Jumps);
 }
 
-/// The bytes of variables that `F` may gain.
-uint64_t StackRule::allowanceOf(const Function &F) {
-  // One variable whose address is taken turns tail recursion, which needs no
-  // stack, into real recursion. So up to this bound it gets none.
-  constexpr uint64_t TailCallReserve = 256;
-  constexpr uint64_t RecursiveShare = 4;
-  auto [Entry, IsNew] = Allowances.try_emplace(&F);
+bool StackRule::isJump(const CallBase &Call) const {
+  const Function *Target = Call.getCalledFunction();
+  return mayBecomeJump(Call, Target && shareCycle(*Call.getCaller(), *Target));
+}
+
+StackRule::Calls &StackRule::callsOf(const Function &F) {
+  auto [Entry, IsNew] = Made.try_emplace(&F);
+  Calls &Own = Entry->second;
   if (!IsNew)
-    return Entry->second;
-  uint64_t Bytes = Bound;
-  for (const Instruction &I : instructions(F)) {
-    const auto *Call = dyn_cast<CallBase>(&I);
-    if (!Call)
-      continue;
-    const Function *Target = Call->getCalledFunction();
-    const bool Recurs = Target && shareCycle(F, *Target);
-    // A state machine's handlers end by calling one another through a table.
-    const bool Dispatches = Call->isIndirectCall() &&
-                            Call->getFunctionType() == F.getFunctionType();
-    if ((Recurs || Dispatches) && mayBecomeJump(*Call))
-      Bytes = (Bound - std::min(Bound, TailCallReserve)) / RecursiveShare;
-    else if (Recurs)
-      Bytes = std::min(Bytes, Bound / RecursiveShare);
-  }
+    return Own;
+  for (const Instruction &I : instructions(F))
+    if (const auto *Call = dyn_cast<CallBase>(&I); Call && isRealCall(*Call)) {
+      const Function *Target = Call->getCalledFunction();
+      ++Own.All;
+      Own.Jumps += isJump(*Call);
+      Own.Recurs |= Target && shareCycle(F, *Target);
+    }
+  return Own;
+}
+
+/// The bytes of variables that the caller may have gained once `Call` is
+/// inlined.
+uint64_t StackRule::allowanceFor(const CallBase &Call) {
+  // A bound above this is the user's word that there is stack to spare.
+  constexpr uint64_t DefaultBound = 256;
+  constexpr uint64_t RecursiveShare = 4;
+  const Function &Caller = *Call.getCaller();
   // Its body is copied into callers that nobody is asked about.
-  if (F.hasFnAttribute(Attribute::AlwaysInline))
-    Bytes = 0;
+  if (Caller.hasFnAttribute(Attribute::AlwaysInline))
+    return 0;
+  const Calls Own = callsOf(Caller);
+  uint64_t Bytes = Own.Recurs ? Bound / RecursiveShare : Bound;
+  // One variable whose address is taken turns a jump into a call. And on a
+  // small stack, what a frame gains lies under every other call that it makes.
+  if (Own.Jumps > isJump(Call) || (BareMetal && Own.All > 1))
+    Bytes = (Bound - std::min(Bound, DefaultBound)) / RecursiveShare;
   // The rest is for saved registers and padding, which the IR does not show.
-  return Entry->second = Bytes - std::min<uint64_t>(Bytes / 4, 64);
+  return Bytes - std::min<uint64_t>(Bytes / 4, 64);
 }
 
 bool StackRule::isUntouched(const CallBase &Call) const {
@@ -200,7 +210,7 @@ StackRule::Verdict StackRule::weigh(const CallBase &Call, bool Heuristic) {
   const uint64_t Growth = std::min(read(Caller).Growth + Added, Unbounded);
   const bool Fits = !Added || Bound >= Unbounded ||
                     Call.hasFnAttr(Attribute::AlwaysInline) ||
-                    (Growth < Unbounded && Growth <= allowanceOf(Caller));
+                    (Growth < Unbounded && Growth <= allowanceFor(Call));
   return {Heuristic, Plain, Growth, Fits};
 }
 
@@ -215,6 +225,11 @@ void StackRule::record(CallBase &Call, const Verdict &V, bool Inline,
     Own.Flags |=
         V.Plain ? read(Callee).Flags & HoldsMovedCalls : HoldsMovedCalls;
     Frames.erase(&Caller);
+    // Counting again after each inlining would be quadratic.
+    const Calls Gained = callsOf(Callee);
+    Calls &Total = callsOf(Caller);
+    Total.All += Gained.All - 1;
+    Total.Jumps += isJump(Call) ? Gained.Jumps - 1 : 0;
   }
   write(Caller, Own);
   if (const History Other = read(Callee); Inline && !V.Plain)

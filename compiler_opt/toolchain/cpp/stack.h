@@ -27,14 +27,16 @@ public:
 
   StackRule(llvm::Module &M, uint64_t Bound);
 
+  /// Notes which functions have a single call. Only its first call counts.
+  void findOnlyCallers(const llvm::Module &M);
   /// To be called before each walk of the inliner over the module.
-  void startWalk(llvm::LazyCallGraph &Calls);
+  void startWalk(const llvm::Module &M, llvm::LazyCallGraph &Walked);
   /// To be called when other passes may have changed `F`.
   void remeasure(llvm::Function &F);
 
-  /// Whether keeping this call would add a frame to each level of a recursion.
-  /// If the plain build inlines such a call, the policy is not asked.
-  bool deepensRecursion(const llvm::CallBase &Call) const;
+  /// Whether keeping this call would add a frame to each level of a recursion,
+  /// or cost a jump. If LLVM inlines such a call, the policy is not asked.
+  bool keepingCostsStack(const llvm::CallBase &Call);
   /// Whether `weigh` and `record` need to know the heuristic's advice.
   bool dependsOnHeuristic(const llvm::CallBase &Call) const;
   Verdict weigh(const llvm::CallBase &Call, bool Heuristic);
@@ -46,6 +48,10 @@ public:
   /// Notes that `Kept` now stands for the identical `Twin` too.
   void recordMerge(llvm::Function &Kept, const llvm::Function &Twin);
 
+  /// Whether the body of `F` may differ from the plain build's.
+  bool differs(const llvm::Function &F) const {
+    return read(F).Flags & BodyDiffers;
+  }
   /// Whether anything in the module differs from the plain build.
   bool anyDeparture() const { return Kind.has_value(); }
 
@@ -59,6 +65,12 @@ private:
     uint64_t Growth = 0, Flags = 0;
   };
 
+  /// The calls that one function makes.
+  struct Calls {
+    int All = 0, Jumps = 0;
+    bool Recurs = false;
+  };
+
   History read(const llvm::Function &F) const;
   void write(llvm::Function &F, History New);
   bool isUntouched(const llvm::CallBase &Call) const;
@@ -67,16 +79,21 @@ private:
   /// Whether each of the two leads to the other by direct calls.
   bool shareCycle(const llvm::Function &F, const llvm::Function &G) const;
   uint64_t frameOf(const llvm::Function &F);
-  uint64_t allowanceOf(const llvm::Function &F);
+  bool isJump(const llvm::CallBase &Call) const;
+  Calls &callsOf(const llvm::Function &F);
+  uint64_t allowanceFor(const llvm::CallBase &Call);
 
   const uint64_t Bound;
+  const bool BareMetal;
   // Of the metadata. Merely naming a kind changes the bitcode, so it stays
   // unnamed for as long as the build is the plain one.
   std::optional<unsigned> Kind;
   // Local functions with one call, which LLVM inlines whatever their size.
   llvm::StringMap<std::string> OnlyCaller;
+  bool KnowsOnlyCallers = false;
   llvm::LazyCallGraph *Graph = nullptr;
-  llvm::DenseMap<const llvm::Function *, uint64_t> Frames, Allowances;
+  llvm::DenseMap<const llvm::Function *, uint64_t> Frames;
+  llvm::DenseMap<const llvm::Function *, Calls> Made;
 };
 
 } // namespace compiler_opt
