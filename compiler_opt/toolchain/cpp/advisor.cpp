@@ -59,8 +59,9 @@ const char *typeName(const TensorSpec &Spec) {
 /// Whether only one of the caller and the callee asks for a stack protector.
 /// The inlined code would then lose its guard, or gain one that it declined.
 bool changesGuarding(const CallBase &Call) {
-  return model().Rules && Call.getCaller()->hasStackProtectorFnAttr() !=
-                              Call.getCalledFunction()->hasStackProtectorFnAttr();
+  return model().Rules &&
+         Call.getCaller()->hasStackProtectorFnAttr() !=
+             Call.getCalledFunction()->hasStackProtectorFnAttr();
 }
 
 class Advisor final : public CountingAdvisor {
@@ -227,9 +228,9 @@ private:
 
   std::unique_ptr<InlineAdvice> getAdviceImpl(CallBase &CB) override {
     // The round is no part of the plain build, so it leaves all this alone.
-    if (Run->InRound && (!wantsSize(*CB.getCaller(), Params) ||
-                         State.Protected.covers(*CB.getCaller()) ||
-                         State.Protected.pins(CB)))
+    if (Run->InRound &&
+        (!wantsSize(*CB.getCaller(), Params) ||
+         State.Protected.covers(*CB.getCaller()) || State.Protected.pins(CB)))
       return plainAdvice(CB, false);
     if (const std::optional<bool> Inline = State.Protected.decide(CB)) {
       record(CB, Stack.weigh(CB, *Inline), *Inline);

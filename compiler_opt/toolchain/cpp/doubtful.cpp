@@ -118,9 +118,10 @@ private:
     constexpr unsigned MaxLevels = 4;
     const Value *Object = getUnderlyingObject(Address);
     if (const auto *Given = dyn_cast<Argument>(Object))
-      return Level < MaxLevels && everyCallPasses(*Given, [&](const Value *V) {
-               return holdsConstants(V, Level + 1);
-             });
+      return Level < MaxLevels &&
+             everyCallPasses(
+                 *Given,
+                 [&](const Value *V) { return holdsConstants(V, Level + 1); });
     if (const auto *Slot = dyn_cast<AllocaInst>(Object))
       return !Slot->getFunction()->getName().starts_with("_Z") &&
              none_of(Slot->users(), [](const User *U) {

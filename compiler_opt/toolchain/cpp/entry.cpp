@@ -43,11 +43,10 @@ static void registerCallbacks(PassBuilder &Builder) {
       [Run](ModulePassManager &, OptimizationLevel Level, auto...) {
         Run->Level = Level;
       });
-  Builder.registerOptimizerLastEPCallback(
-      [](ModulePassManager &MPM, auto...) {
-        compiler_opt::addSlotSharing(MPM);
-        compiler_opt::addSkipping(MPM);
-      });
+  Builder.registerOptimizerLastEPCallback([](ModulePassManager &MPM, auto...) {
+    compiler_opt::addSlotSharing(MPM);
+    compiler_opt::addSkipping(MPM);
+  });
   Builder.registerFullLinkTimeOptimizationEarlyEPCallback(
       [Run](ModulePassManager &MPM, OptimizationLevel Level) {
         Run->Level = Level;

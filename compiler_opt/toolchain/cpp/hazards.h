@@ -8,11 +8,11 @@ namespace compiler_opt {
 
 /// One bit for each kind, in the order of HAZARDS in decisions.py.
 enum Hazard : uint8_t {
-  Placed = 1,     // it has a section of its own, or the policy names it
-  Check = 2,      // it compiles, or acts, by what the optimiser knows
-  Label = 4,      // its assembly defines a name, so one copy is the most
-  OwnFrame = 8,   // it is naked, handles an interrupt, or looks at its frame
-  Undefined = 16, // it refers to a symbol that the plain build optimises away
+  Placed = 1,      // it has a section of its own, or the policy names it
+  Check = 2,       // it compiles, or acts, by what the optimiser knows
+  Label = 4,       // its assembly defines a name, so one copy is the most
+  OwnFrame = 8,    // it is naked, handles an interrupt, or looks at its frame
+  Undefined = 16,  // it refers to a symbol that the plain build optimises away
   InlineOnly = 32, // it is a body to inline, and may have no definition
 };
 

@@ -92,8 +92,8 @@ bool keepingLosesJump(const CallBase &Call, bool CallerJumps) {
   // A jump has room on the stack only for as many arguments as its caller got.
   constexpr unsigned InRegisters = 4; // on Arm, which has the fewest
   return vanishes(Call) || Call.hasByValArgument() ||
-         Call.arg_size() > std::max<size_t>(InRegisters,
-                                            Call.getCaller()->arg_size());
+         Call.arg_size() >
+             std::max<size_t>(InRegisters, Call.getCaller()->arg_size());
 }
 
 } // namespace compiler_opt

@@ -55,8 +55,8 @@ bool narrow(const Life &Given, const DominatorTree &Tree) {
       To = To ? Tree.findNearestCommonDominator(To, In) : In;
   if (!To || !Tree.dominates(From, To))
     return false;
-  while (To != From && (To->getFirstInsertionPt() == To->end() ||
-                        repeatsWithout(*To, *From)))
+  while (To != From &&
+         (To->getFirstInsertionPt() == To->end() || repeatsWithout(*To, *From)))
     To = Tree.getNode(To)->getIDom()->getBlock();
   if (To == From)
     return false;

@@ -80,8 +80,8 @@ public:
   bool ColdOnly = false;
   bool Rules = true; // off only to measure what a release-mode clang would do
   llvm::ArrayRef<uint64_t> Placed; // sorted keys of functions placed apart
-  uint64_t GrowthLimit = 2;    // of a module's IR, as a factor
-  uint64_t MaxFrameGrowth = 0; // in bytes
+  uint64_t GrowthLimit = 2;        // of a module's IR, as a factor
+  uint64_t MaxFrameGrowth = 0;     // in bytes
 
 private:
   struct Source {

@@ -46,8 +46,7 @@ ModuleState &Session::stateOf(Module &M, Phase Now) {
     return *State;
   State.emplace(M, Now);
   if (model().Rules && model().actsIn(Now))
-    State->Protected =
-        Protection(M, [&] { return replay(bitcodeOf(M), Now); });
+    State->Protected = Protection(M, [&] { return replay(bitcodeOf(M), Now); });
   return *State;
 }
 

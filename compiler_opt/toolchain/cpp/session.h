@@ -51,7 +51,8 @@ public:
   }
 
   /// Does what the plain build does to a module, as far as inlining bears on
-  /// it. The module must be as a full link gets it, or else as the inliner does.
+  /// it. The module must be as a full link gets it, or else as the inliner
+  /// does.
   PlainBuild replay(llvm::StringRef Bitcode, Phase Now);
 
   llvm::PassBuilder &Builder;
