@@ -45,13 +45,94 @@ template U outside<U>(U);
 Shape *shape(U x) { static Shape a; static Square b; static Tile c; Shape *all[] = {&a, &b, &c};
   return all[x % 3]; }
 """
+# Each of these compiles, links or gives its result only because plain -Oz inlines as it does.
+_HAZARDS = """
+#include <setjmp.h>
+__attribute__((error("too wide"))) void too_wide(void);
+__attribute__((error("not constant"))) void not_constant(void);
+U defined_nowhere(U x);
+static inline U field(U x, U bits) { if (bits > 8) too_wide(); return x >> bits; }
+static inline U fixed(U x, U k) { if (!__builtin_constant_p(k)) not_constant(); return x + k; }
+static inline U known(U x) { return __builtin_constant_p(x); }
+static inline U room(char *p) { return (U)__builtin_object_size(p, 0); }
+static inline int enabled(void) { return 0; }
+static inline U tagged(U x, U k) { __asm__("" : "+r"(x) : "i"(k)); return x; }
+U labelled(U x), calls_labelled(U x), places_differ(U x), escapes(U x);
+"""
+_HAZARDS_RUNTIME = """
+U labelled(U x) {
+  __asm__ volatile("the_only_copy:");
+  U y = x * x + x / 3;
+  for (U i = 0; i < x % 4; ++i) y += fill((char *)&x, 2, y) / 3 + fill((char *)&x, 3, i);
+  return y * y / (x | 1) + y % 7 + (y ^ x) / 5 + (x << 3) / (y | 1);
+}
+U calls_labelled(U x) { return labelled(labelled(x) + 1); }
+static __attribute__((noinline)) void *where(void) { return __builtin_return_address(0); }
+static __attribute__((noinline)) U here(void) { return (U)(unsigned long)where() + 1; }
+static __attribute__((noinline)) U there(void) { return (U)(unsigned long)where() + 1; }
+U places_differ(U x) { return x + (here() != there()); }
+static jmp_buf back;
+static void leave(U x) { if (x % 3) longjmp(back, 1); }
+U escapes(U x) { volatile U y = x; if (setjmp(back)) return y; y += 4; leave(x); return 1; }
+"""
+# On a Cortex-M: code that runs from RAM while the MPU forbids flash, with helpers that flash shares.
+_FIRMWARE_RUNTIME = """
+#define MPU ((volatile U *)0xE000ED94)
+#define SET_MPU(on) do { MPU[0] = on; __asm__ volatile("dsb; isb" ::: "memory"); } while (0)
+static inline U stir(U x) { return x * 5 + 1; }
+static inline U stir_twice(U x) { return stir(x) ^ 9; }
+__attribute__((section(".ram"))) U erase(U x) {
+  SET_MPU(5);
+  for (U i = 0; i < x % 5; ++i) x += stir_twice(x) / 3 + stir(i) % (x | 1) + (x >> 3) * (x >> 7);
+  SET_MPU(0);
+  return x;
+}
+extern char ram_start[], ram_end[], ram_image[], stack_top[];
+static void host(U call, const void *argument) {
+  register U r0 __asm__("r0") = call;
+  register const void *r1 __asm__("r1") = argument;
+  __asm__ volatile("bkpt 0xAB" : "+r"(r0) : "r"(r1) : "memory");
+}
+static void show(U x) {
+  char text[10] = "00000000\\n";
+  x = erase(stir_twice(x)) + erase(stir(x));
+  for (int i = 0; i < 8; ++i) text[i] += x >> 4 * i & 15;
+  host(4, text);
+}
+int main(int n, char **v);
+static void fault(void) { host(0x18, 0); }
+void reset(void) {
+  for (volatile char *p = ram_start; p < ram_end; ++p) *p = ram_image[p - ram_start];
+  MPU[2] = 16, MPU[3] = 1 << 28 | 3 << 24 | 21 << 1 | 1;
+  main(1, 0);
+  host(0x18, (void *)0x20026);
+}
+__attribute__((used, section(".vectors"))) void *vectors[] = {stack_top, reset, fault, fault};
+"""
+_FIRMWARE_SCRIPT = """
+ENTRY(reset)
+MEMORY { flash : ORIGIN = 0, LENGTH = 4M   ram : ORIGIN = 0x20000000, LENGTH = 4M }
+SECTIONS {
+  .text : { KEEP(*(.vectors)) *(.text* .rodata*) } > flash
+  .ram : { ram_start = .; *(.ram .data* .bss*) ram_end = .; } > ram AT > flash
+  /DISCARD/ : { *(.ARM.exidx*) }
+}
+ram_image = LOADADDR(.ram);
+stack_top = ORIGIN(ram) + LENGTH(ram);
+"""
+_PICOLIBC = "/usr/lib/picolibc/arm-none-eabi"
+CORTEX_M = (
+    *("--target=thumbv7m-none-eabi", "-fshort-enums", f"-isystem{_PICOLIBC}/include"),
+    *("-nostdlib", "-Wl,-T,image.ld", f"-Wl,{_PICOLIBC}/lib/thumb/v7-m/nofp/libc.a"),
+)
 _GNU_INLINE = "extern inline __attribute__((gnu_inline))"
 
 
-def generate(seed, cxx, cfi=False):
+def generate(seed, cxx, cfi=False, firmware=False):
     """{file name: text}. The program prints numbers that depend on every function in it."""
     chance = random.Random(seed)
-    header, runtime = [_COMMON + _CXX * cxx], [_RUNTIME + _CXX_RUNTIME * cxx]
+    header = [_COMMON + _HAZARDS + _CXX * cxx]
+    runtime = [_RUNTIME + _HAZARDS_RUNTIME + _CXX_RUNTIME * cxx]
 
     # These have no definition anywhere, so the program links only if they are all inlined.
     undefined = []
@@ -90,10 +171,11 @@ def generate(seed, cxx, cfi=False):
         else f"show(entry{u}(x));"
         for u in range(UNITS)
     )
-    files[f"unit0.{suffix}"] += "\n".join(runtime) + (
-        '\nstatic void show(U x) { __builtin_printf("%u\\n", x); }\n'
-        f"int main(int n, char **v) {{ for (U x = n; x < 30; ++x) {{ {calls} }} }}\n"
-    )
+    hosted = 'static void show(U x) { __builtin_printf("%u\\n", x); }'
+    runtime.append(_FIRMWARE_RUNTIME if firmware else hosted)
+    runtime.append(f"int main(int n, char **v) {{ for (U x = n; x < 30; ++x) {{ {calls} }} }}\n")
+    files[f"unit0.{suffix}"] += "\n".join(runtime)
+    files |= {"image.ld": _FIRMWARE_SCRIPT} if firmware else {}
     return {**files, "program.h": "\n".join(header) + "\n"}
 
 
@@ -143,7 +225,15 @@ def _body(chance, callable_, undefined, cxx, statics=True):
         if statics:
             options.append(f"x -= APPLY_TINY({chance.choice(undefined)}, x);")
             options += [f"x -= apply({name}, x);" for name in callable_[-1:]]
-        if cxx:
+        if statics and chance.random() < 0.25:
+            options = [
+                f"x += field(x, {k}) + fixed(x, {k});",
+                f"x += known({k}) + tagged(x, {k});",
+                f"{{ char b[{size}]; x += room(b); }}",
+                "if (enabled()) x = defined_nowhere(x);",
+                f"x += {chance.choice(['calls_labelled', 'places_differ', 'escapes'])}(x);",
+            ]
+        elif cxx:
             options += [
                 f"{{ Guard g({k}); x += {call()}; }}",
                 f"try {{ x += {call()}; }} catch (U thrown) {{ x ^= thrown; }}",
@@ -189,7 +279,7 @@ class Program:
             done = subprocess.run(command, cwd=self.folder, env=logging, capture_output=True)
             assert done.returncode == 0, done.stderr.decode()
 
-        sources = [name for name in self.files if not name.endswith(".h")]
+        sources = [name for name in self.files if not name.endswith((".h", ".ld"))]
         kinds = LTO_FLAGS[self.lto]
         for at, name in enumerate(sources):
             own = [kinds[at % len(kinds)], "-fstack-size-section", "-c", name, "-o", f"{name}.o"]
@@ -200,7 +290,14 @@ class Program:
         return self.binary.read_bytes()
 
     def output(self):
-        done = subprocess.run([self.binary], capture_output=True, text=True)
+        command = [self.binary]
+        if CORTEX_M[0] in self.flags:
+            command = ["qemu-system-arm", "-M", "mps2-an385", "-kernel", self.binary]
+            command += ["-display", "none", "-nic", "none", "-chardev", "stdio,id=out"]
+            command += ["-semihosting-config", "enable=on,chardev=out"]
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
+        )
         assert done.returncode == 0, f"the program ended with status {done.returncode}"
         return done.stdout
 

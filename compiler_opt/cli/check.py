@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from compiler_opt.export.checks.findings import CheckResult
 
 EXAMPLE = "compiler-opt check inlining/policy-llvm --corpus corpus"
+_HAZARDS_SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def add_corpus(parser: argparse.ArgumentParser) -> None:
         "--corpus",
         action="append",
         metavar="CORPUS",
-        help="check on a few of its modules, besides the built-in samples",
+        help="check on a few of its modules too, and list the hazards in all of them",
     )
 
 
@@ -63,5 +64,11 @@ def show(result: CheckResult) -> None:
         detail = ", ".join(finding.features) if failed else finding.detail
         status = finding.status.upper() if failed else finding.status
         print(printable(f"  {status:8} {finding.topic:13} {detail}".rstrip()), flush=True)
+    if result.hazards:
+        print("Release mode has no safety rules. Compile these modules without it:")
+    for hazard in result.hazards[:_HAZARDS_SHOWN]:
+        print(printable(f"  {hazard.module}: {hazard.function} {', and '.join(hazard.causes)}"))
+    if len(result.hazards) > _HAZARDS_SHOWN:
+        print(f"  and {len(result.hazards) - _HAZARDS_SHOWN} more, which --json lists")
     for note in result.notes:
         print(printable(f"Note: {note}"), flush=True)

@@ -36,13 +36,12 @@ def encode(
     census: Census | None = None,
     *,
     cold_only: bool = False,
-    rules: bool = True,
 ) -> bytes:
     """The model for `policy`, or for LLVM's heuristic.
 
     The plugin computes the features that the policy uses and those of `log_also`; LLVM's own are
     always logged. `census` stands in for the policy's. With `cold_only` the model is cold-only even
-    if the policy is not. Without `rules` it decides as a release-mode clang would, which has none.
+    if the policy is not.
     """
     cold_only = cold_only or bool(policy and policy.cold_only)
     knows_phases = policy is None or policy.phases is not None
@@ -53,10 +52,10 @@ def encode(
         # The round's passes would change hot code too.
         _number(policy.link_round and not cold_only if policy else False),
         _number(cold_only),
-        _number(rules),
+        _number(policy.rules if policy else True),
         _array(np.array(sorted(map(name_key, policy.placed if policy else ())), "<u8")),
         _number(policy.growth_limit if policy else LLVM_GROWTH_LIMIT),
-        _number(bound if rules else NO_FRAME_BOUND),
+        _number(bound),
         encode_network(policy, log_also),
     ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -64,6 +64,7 @@ class Policy:
     link_round: bool = False  # whether to add a round of merging and inlining to a full LTO link
     cold_only: bool = False  # decide only in callers that a profile shows to be cold, at any level
     placed: frozenset[str] = frozenset()  # functions that the link places apart, left to LLVM
+    rules: bool = True  # whether the safety rules bind it; never stored (see `in_release_mode`)
 
     def __post_init__(self) -> None:
         require_frame_growth(self.max_frame_growth)
@@ -86,6 +87,17 @@ class Policy:
         """Who decides in `phase`. None is LLVM's heuristic, without even the overrides."""
         mode = "network" if self.phases is None else self.phases.get(phase)
         return "heuristic" if mode == "network" and self.follows_heuristic else mode
+
+    def in_release_mode(self) -> Policy:
+        """The policy as a release-mode clang runs its export: the network alone, with no rules."""
+        return replace(
+            self,
+            follows_heuristic=False,
+            phases=dict.fromkeys(PHASES, "network"),
+            link_round=False,
+            max_frame_growth=NO_FRAME_BOUND,
+            rules=False,
+        )
 
     @functools.cached_property
     def used(self) -> tuple[Feature, ...]:

@@ -74,9 +74,7 @@ def _compile_core(llvm: Llvm, out: Path) -> None:
     includes = [flag for path in others for flag in ("-include", path)]
     with progress.stage(f"building the plugin for LLVM {llvm.major}"):
         # counting.cpp says why it needs LLVM's private members.
-        _build(
-            llvm, ["-fno-access-control", "-c", *includes, last, "-o", out], SOURCES
-        )
+        _build(llvm, ["-fno-access-control", "-c", *includes, last, "-o", out], SOURCES)
     _weaken(llvm, out)
 
 

@@ -269,3 +269,15 @@ def test_a_model_for_something_else_gets_a_message(cli, tmp_path):
     assert "the outputs are: index_to_evict" in cli("check", tmp_path / "b").err
     shutil.rmtree(threshold_model(tmp_path / "c", 1.0) / "variables")
     assert "variables" in cli("check", tmp_path / "c").err
+
+
+def test_the_hazards_of_every_module_are_listed(random_policy, llvm, tmp_path):
+    sources = {f"plain{i}.c": f"int g{i}(int x) {{ return x * {i}; }}" for i in range(6)}
+    sources["ram.c"] = '__attribute__((section(".ram"))) void erase(void) {}'
+    sources["c99.c"] = "inline int once(int x) { return x; } int f(int x) { return once(x); }"
+    make_corpus(tmp_path, llvm, {"p": sources})
+    found = check(random_policy(), corpus=tmp_path).hazards
+    assert sorted((hazard.module, hazard.function, *hazard.causes) for hazard in found) == [
+        ("p/c99.c", "once", "is an inline function that may have no definition"),
+        ("p/ram.c", "erase", "is placed in a section of its own"),
+    ]

@@ -73,7 +73,7 @@ def inlined(program, source="a.c"):
         ),
         (
             "BUFFER(a, 100) BUFFER(small, 16)"
-            "int f(int n) { return n ? fill(0, f(n - 1)) : a(n) + small(n); }",
+            "int f(int n) { return n ? 1 / fill(0, f(n - 1)) : 1 / (a(n) + small(n)); }",
             ["small"],
         ),
         (
@@ -244,7 +244,7 @@ def test_a_destructor_is_known_whatever_its_abi_tag(llvm, tmp_path):
     code = """
     void out(); struct Plain { ~Plain() { out(); } void aD2() { out(); } };
     struct Tagged { [[gnu::abi_tag("nqe220108")]] ~Tagged() { out(); } Tagged() { out(); } };
-    void f() { Plain p; Tagged t; p.aD2(); }
+    int f() { { Plain p; Tagged t; p.aD2(); } out(); return 1; }
     """
     program = Program(llvm, tmp_path, {"a.cpp": code}, flags=("-fPIC",))
     features = [*feature_set("extended"), *SUPERSEDED.values()]

@@ -36,7 +36,8 @@ class Compiles:
         projects = load_projects(corpora, llvm) if corpora else []
         modules = [module for project in projects for module in project.modules]
         self.has_full_lto = any(module.lto == "full" for module in modules)
-        self.corpus_modules = _sample_of([module for module in modules if module.lto != "full"])
+        self.modules = [module for module in modules if module.lto != "full"]
+        self.corpus_modules = _sample_of(self.modules)
         self.own_modules = [self._own_module(path) for path in sorted(_SAMPLES.glob("*.c*"))]
         self.start = threads.submit
 

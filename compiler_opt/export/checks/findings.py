@@ -21,11 +21,21 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Hazard:
+    """A function whose meaning depends on inlining, so that release mode may break it."""
+
+    module: str
+    function: str
+    causes: tuple[str, ...]  # of HAZARDS in toolchain/decisions.py
+
+
+@dataclass(frozen=True)
 class CheckResult:
     model: str
     clang: str
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
+    hazards: tuple[Hazard, ...] = ()  # in the corpus
 
     @property
     def passed(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from compiler_opt.export.checks import inputs as check_inputs
 from compiler_opt.export.checks.compiles import Compiles
 from compiler_opt.export.checks.emitc import EmitCModel
 from compiler_opt.export.checks.findings import CheckError, CheckResult, Finding
+from compiler_opt.export.checks.hazards import hazards_in
 from compiler_opt.export.deployment import native
 from compiler_opt.export.deployment.aot import AotError, compile_aot
 from compiler_opt.export.graph import rules
@@ -19,7 +19,7 @@ from compiler_opt.export.graph.reach import reach
 from compiler_opt.export.graph.read import read_graph
 from compiler_opt.features.spec import LLVM_FEATURES
 from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, TFLITE, ForeignPolicy, load_foreign
-from compiler_opt.policy.policy import NO_FRAME_BOUND, Policy
+from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.toolchain.compile import Advisor
 from compiler_opt.toolchain.decisions import Column
@@ -33,6 +33,10 @@ NO_FALLBACK = (
 _FULL_LTO = (
     "The corpus uses full LTO, where LLVM never consults a release-mode model: "
     "those modules were left out, and only the plugin can steer that link."
+)
+_UNSEEN = (
+    "The corpus was not searched for code that depends on how it is inlined: that needs the "
+    "plugin, and this clang has no development headers."
 )
 _NO_AOT = "a TFLite file is not AOT-compiled; check the SavedModel for that"
 
@@ -55,11 +59,8 @@ def verify(
     """
     notes = [*notes, NO_FALLBACK] if policy and policy.follows_heuristic else [*notes]
     notes += [_FULL_LTO] if compiles.has_full_lto else []
-    if policy:
-        # Release mode is the network alone, with none of the plugin's rules.
-        policy = dataclasses.replace(
-            policy, follows_heuristic=False, phases=None, max_frame_growth=NO_FRAME_BOUND
-        )
+    notes += [_UNSEEN] if compiles.modules and not compiles.llvm.has_headers else []
+    policy = policy and policy.in_release_mode()
     announced = compiles.compile(compiles.own_modules[0], channel_advisor(None))
     graph, model = read_graph(file), load_foreign(file)
     lite = None if file.name == SAVED_MODEL else model
@@ -99,7 +100,8 @@ def verify(
             emitc = emitc if pruning.status == "passed" else None  # else it cannot be fed
             columns = decisions.columns
             findings += _run(compiles, model, lite, emitc, policy, aot, kept, columns, notes)
-    result = CheckResult(label, compiles.llvm.version, tuple(findings), tuple(notes))
+    hazards = hazards_in(compiles) if compiles.llvm.has_headers else ()
+    result = CheckResult(label, compiles.llvm.version, tuple(findings), tuple(notes), hazards)
     if not result.passed:
         raise CheckError(result)
     return result

@@ -1,5 +1,6 @@
 #include "host.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Analysis/TargetLibraryInfo.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/IR/Module.h"
@@ -47,7 +48,8 @@ bool linkHasLayoutScript() {
   return false;
 }
 
-void forbidNewLibraryCalls(Module &M, ModuleAnalysisManager &MAM) {
+void forbidNewLibraryCalls(Module &M, ModuleAnalysisManager &MAM,
+                           function_ref<bool(const Function &)> In) {
   FunctionAnalysisManager &FAM =
       MAM.getResult<FunctionAnalysisManagerModuleProxy>(M).getManager();
   const TargetLibraryInfoImpl Known{Triple(M.getTargetTriple())};
@@ -62,14 +64,20 @@ void forbidNewLibraryCalls(Module &M, ModuleAnalysisManager &MAM) {
     const StringRef Name = Library.getName(Which);
     const Function *Present = M.getFunction(Name);
     if (!Name.starts_with("_Z") && // no pass makes up a call to `new`
-        (!Present || Present->isDiscardableIfUnused()))
+        !(Present && Present->isDeclaration()))
       Forbidden.addAttribute(("no-builtin-" + Name).str());
   }
-  // All get them, as LLVM inlines no function into one that forbids less.
+  // Callers get them too, as LLVM inlines no function into one that forbids
+  // less.
+  SetVector<Function *> Bound;
+  for (Function &F : make_filter_range(M, In))
+    Bound.insert(&F);
+  for (size_t I = 0; I < Bound.size(); ++I)
+    for (User *U : Bound[I]->users())
+      if (auto *Call = dyn_cast<CallBase>(U))
+        Bound.insert(Call->getCaller());
   DenseMap<AttributeList, AttributeList> Extended;
-  for (Function &F : M) {
-    if (F.isDeclaration())
-      continue;
+  for (Function &F : make_pointee_range(Bound)) {
     auto [Entry, IsNew] = Extended.try_emplace(F.getAttributes());
     if (IsNew)
       Entry->second = Entry->first.addFnAttributes(M.getContext(), Forbidden);

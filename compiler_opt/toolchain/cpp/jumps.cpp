@@ -26,7 +26,7 @@ bool mayDissolve(const Value &Address, unsigned Depth = 0) {
     if (!Call || isa<IntrinsicInst>(Call))
       return true;
     const Function *Callee = Call->getCalledFunction();
-    return Callee && !Callee->isDeclaration() &&
+    return Callee && !Callee->isDeclaration() && !Callee->isInterposable() &&
            U.getOperandNo() < Callee->arg_size() &&
            (Callee->hasOneUse() || hasNItemsOrLess(*Callee, MaxBlocks)) &&
            mayDissolve(*Callee->getArg(U.getOperandNo()), Depth + 1);

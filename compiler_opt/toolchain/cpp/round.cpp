@@ -90,7 +90,9 @@ struct RoundPass : PassBase<RoundPass> {
     ModulePassManager Start, Passes;
     Run.add(Start, "globaldce,inferattrs");
     Start.run(M, MAM);
-    forbidNewLibraryCalls(M, MAM);
+    forbidNewLibraryCalls(M, MAM, [&](const Function &F) {
+      return !F.isDeclaration() && wantsSize(F, Params);
+    });
     StackRule &Stack = State.Stack;
     Stack.findOnlyCallers(M);
     for (Function &F : make_filter_range(M, Wanted))
