@@ -32,7 +32,7 @@ from compiler_opt.policy.sources import anonymous
 from compiler_opt.policy.versions import FAMILIES, shipped_policies
 from compiler_opt.toolchain.decisions import PHASES, Phase
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION = "policy.json"
 _ARRAYS = "arrays.npz"
 SHIPPED = {kind: shipped_policies()[name] for kind, name in FAMILIES.items()}  # the newest of each
@@ -75,6 +75,8 @@ class _Description(msgspec.Struct):
     phases: dict[Phase, Mode] | None = None
     link_round: bool = False
     cold_only: bool = False
+    # From format 3 on.
+    placed: frozenset[str] = frozenset()
 
 
 def policy_folder(name: files.StrPath) -> Path:
@@ -178,13 +180,15 @@ def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     bound = policy.max_frame_growth
     if phases is not None or policy.link_round or policy.cold_only or bound != MAX_FRAME_GROWTH:
         description |= {
-            "format_version": FORMAT_VERSION,
+            "format_version": 2,
             "max_frame_growth": bound,
             "phases": None if phases is None else {p: phases[p] for p in PHASES if p in phases},
             "link_round": policy.link_round,
         }
     if policy.cold_only:
         description["cold_only"] = True
+    if policy.placed:
+        description |= {"format_version": 3, "placed": sorted(policy.placed)}
     arrays: dict[str, NDArray[Any]] = {f"vocabulary/{n}": q for n, q in policy.vocabulary.items()}
     for index, layer in enumerate(policy.layers):
         arrays |= {f"kernel/{index}": layer.kernel, f"bias/{index}": layer.bias}
@@ -233,4 +237,5 @@ def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Polic
         phases=stored.phases,
         link_round=stored.link_round,
         cold_only=stored.cold_only,
+        placed=stored.placed,
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.policy.storage import SHIPPED, load_policy, to_data
+from compiler_opt.policy.storage import SHIPPED, from_data, load_policy, to_data
 from compiler_opt.toolchain.decisions import PHASES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -74,3 +74,10 @@ def test_each_format_opens_and_is_written_as_it_was(folder, modes, link_round, b
     assert (policy.link_round, policy.max_frame_growth) == (link_round, bound)
     written = json.loads((FIXTURES / folder / "policy.json").read_text())
     assert json.dumps(to_data(stored)[0]) == json.dumps(written)
+
+
+def test_placed_functions_are_stored():
+    policy = dataclasses.replace(load_policy("pretrained"), placed=frozenset({"erase", "write"}))
+    description, arrays = to_data(policy)
+    assert (description["format_version"], description["placed"]) == (3, ["erase", "write"])
+    assert from_data(description, arrays).placed == policy.placed

@@ -45,6 +45,10 @@ ModuleState &Session::stateOf(Module &M, Phase Now) {
   if (State && &State->M == &M && State->Now == Now)
     return *State;
   State.emplace(M, Now);
+  // LLVM outlines nothing from a function whose section it can see.
+  for (Function &F : M)
+    if (!F.isDeclaration() && binary_search(model().Placed, keyOf(F.getName())))
+      F.addFnAttr("nooutline");
   if (model().Rules && model().actsIn(Now))
     State->Protected = Protection(M, [&] { return replay(bitcodeOf(M), Now); });
   return *State;
