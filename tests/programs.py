@@ -75,7 +75,7 @@ static jmp_buf back;
 static void leave(U x) { if (x % 3) longjmp(back, 1); }
 U escapes(U x) { volatile U y = x; if (setjmp(back)) return y; y += 4; leave(x); return 1; }
 """
-# On a Cortex-M: code that runs from RAM while the MPU forbids flash, with helpers that flash shares.
+# On a Cortex-M: code that runs from RAM while the MPU forbids flash, with helpers that both use.
 _FIRMWARE_RUNTIME = """
 #define MPU ((volatile U *)0xE000ED94)
 #define SET_MPU(on) do { MPU[0] = on; __asm__ volatile("dsb; isb" ::: "memory"); } while (0)

@@ -189,6 +189,7 @@ class Checkpoint:
             source=facts["source"],
             names=tuple(facts["names"]),
             phase=facts.get("phase", "no-lto"),
+            hazards=b"",
             **{key: self.arrays[f"{name}/{key}"] for key in _DECISION_ARRAYS},
         )
 

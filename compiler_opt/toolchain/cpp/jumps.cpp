@@ -44,7 +44,7 @@ bool getsVariable(const CallBase &Call, function_ref<bool(const Value &)> Is) {
 /// Whether `Call` is to a function that leaves no code once it is inlined.
 bool vanishes(const CallBase &Call) {
   const Function *Callee = Call.getCalledFunction();
-  return Callee && Callee->size() == 1 &&
+  return Callee && Callee->size() == 1 && !Callee->isInterposable() &&
          isa<ReturnInst>(Callee->front().getFirstNonPHIOrDbg());
 }
 
