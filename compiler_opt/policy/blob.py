@@ -98,7 +98,8 @@ def encode_network(policy: Policy | None, log_also: Sequence[Feature] = ()) -> b
 def encode_for_launcher(policy: Policy) -> bytes:
     """What the launcher holds (export/deployment/launcher/main.cpp).
 
-    It cannot see frames, so the bound on their growth becomes LLVM's limits on a callee's frame.
+    It sees frames only once a unit is compiled, and must then give up the whole unit if one grew
+    too much. LLVM's limits on a callee's frame make that rare.
     """
     if policy.cold_only:
         raise CompilerOptError(
@@ -114,8 +115,10 @@ def encode_for_launcher(policy: Policy) -> bytes:
         in_recursion = min(max(bound - MAX_FRAME_GROWTH, 0) // 4, _LLVM_RECURSIVE_LIMIT)
         options.append(f"-inline-max-stacksize={bound}")
         options.append(f"-recursive-inline-max-stacksize={in_recursion}")
-    decides = [policy.mode(phase) == "network" for phase in COMPILE_PHASES]
-    parts = [*map(_number, decides), _number(len(options)), *map(_text, options)]
+    # It cannot see an LTO link. Only a policy with phases was trained, and so checked, on one.
+    phases = COMPILE_PHASES[:1] if policy.phases is None else COMPILE_PHASES
+    decides = [phase in phases and policy.mode(phase) == "network" for phase in COMPILE_PHASES]
+    parts = [*map(_number, decides), _number(bound), _number(len(options)), *map(_text, options)]
     return b"".join([*parts, encode_network(policy if any(decides) else None)])
 
 

@@ -157,9 +157,7 @@ def _run(
     if isinstance(advisor, ChannelAdvisor):
         return compile_through_channel(llvm, module, advisor, limits, out)
     if isinstance(advisor, LauncherAdvisor):
-        # The source's name tells the launcher whether this is C.
-        named = (*module.arguments, "-main-file-name", os.path.basename(module.name))
-        command = [advisor.launcher, *replace(module, arguments=named).command(llvm, out)]
+        command = [advisor.launcher, *module.command(llvm, out)]
         return process.run([*map(str, command)], limits, cwd=out.parent), None
     plugin = advisor.plugin if isinstance(advisor, DeployedAdvisor) else None
     return process.run(module.command(llvm, out, plugin), limits, cwd=out.parent), None

@@ -32,20 +32,27 @@ from compiler_opt.toolchain.workers import Workers
 
 PARSE = SOURCES / "calc/parse.c"
 CLANG = "clang-22"
-C99 = """
-int printf(const char *, ...);
-inline void note(int v) { printf("%d ", v); }
-static int twice(int v) { return 2 * v; }
-int main(int n, char **v) { note(twice(n)); note(twice(n + 1)); }
-"""
-# Stands for a compiler. `say` writes to the channel, and `wait` reads one answer.
+# Stands for a compiler. It passes the launcher's look at the source, and then runs a test's script,
+# in which `say` writes to the channel and `wait` reads one answer.
 FAKE = """
 import os, sys, time
+if "-S" in sys.argv:
+    listing = 'target triple = "x86_64-linux"\\n\\t.type\\tf,@function'
+    sys.exit(not open(sys.argv[sys.argv.index("-o") + 1], "w").write(listing))
 base = sys.argv[-1].partition("=")[2]
 def connect():
     global say, wait
     answers, questions = open(base + ".in", "rb", 0), open(base + ".out", "wb", 0)
     say, wait = questions.write, lambda: answers.read(8)
+"""
+# Prints its arguments, and writes any listing that the launcher asks for.
+ECHO = r"""#!/bin/sh
+echo "$@"
+for word; do
+  case $word in */compiler-opt-*.ll | */compiler-opt-*.s)
+    printf 'target triple = "x86_64-linux"\n\t.type\tf,@function' >"$word"
+  esac
+done
 """
 
 
@@ -144,11 +151,12 @@ def test_it_is_one_static_file_that_serves_zig(made):
         ("cc -Oz -c a.c", True),
         ("ccache clang++ -O2 -Os -S -flto=thin a.cc", True),
         ("cc -Oz a.c b.s lib.a -Xlinker -O1 -o program", True),
-        ("cc -Oz -MD -MF a.d -c -xc++ -", True),
+        ("cc -Oz -MD -MF a.d -c -xc++ a.txt", True),
         ("cc -ObjC --optimize=z -c -- a.m", True),
         ("cc @outer", True),
         ("cc @utf16 -c a.c", True),
-        ("cc -Oz @self -c a.c", True),
+        ("cc -Oz @self -c a.c", False),
+        ("cc -Oz -c -xc -", False),
         ("cc -Oz -O2 -c a.c", False),
         ("cc -c a.c -D -Oz", False),
         ("cc -Oz @slow -c a.c", False),
@@ -171,7 +179,7 @@ def test_only_compiles_for_size_are_steered(made, arguments, steered):
     write(Path(), responses | {"slow": "-O3"})
     Path("utf16").write_text("-Oz", "utf-16")
     words = arguments.split()
-    Path("echo-gcc" if "named" in words[0] else words[0]).write_text('#!/bin/sh\necho "$@"')
+    Path("echo-gcc" if "named" in words[0] else words[0]).write_text(ECHO)
     if "named" in words[0]:
         Path(words[0]).symlink_to("echo-gcc")
     Path(words[0]).chmod(0o755)
@@ -192,7 +200,7 @@ def test_response_files_are_split_as_clang_splits_them(made):
         if plan.returncode == 0 and not re.search(rb'"-O(?![z2]")', plan.stderr):
             said = call(made["never"], "--verbose", "true", "-c", "a.c", "@flags").stderr
             seen.append(b'"-Oz"' in plan.stderr)
-            assert (b"passed through" not in said) == seen[-1], Path("flags").read_text()
+            assert (b"-O flag" not in said) == seen[-1], Path("flags").read_text()
     assert 3 < sum(seen) < 22
 
 
@@ -208,18 +216,21 @@ def test_one_command_may_compile_assemble_and_link(made):
 def test_zig_may_be_given_several_sources(made):
     sources = {f"{name}.c": c_source(name, 50) + f"// {time.time()}\n" for name in "abcd"}
     write(Path(), sources)
-    target = ["-target", "x86_64-freestanding", "-nostdlib", "-r"]
+    target = ["-target", "x86_64-linux-none", "-nostdlib", "-r"]
     done = call(made["never"], "--verbose", ZIG, "cc", *target, "-Oz", *sources, "-o", "all.o")
     assert done.returncode == 0, done.stderr[-500:]
     assert done.stderr.count(b"score -5") >= 4 * 50
 
 
 def test_standard_streams_and_status_are_the_compilers(made):
-    command = [CLANG, "-Oz", "-S", "-xc", "-", "-o", "-"]
-    source = c_source("a", 1).encode()
-    done = call(made["never"], *command, input=source + b"#warning look\n")
+    command = [CLANG, "-Oz", "-S", "a.c", "-o", "-"]
+    Path("a.c").write_text(c_source("a", 1) + "#warning look\n")
+    done = call(made["never"], *command)
     assert done.returncode == 0 and b"step:" in done.stdout and done.stderr.count(b"warning:") == 1
-    ours, plain = (call(*before, *command, input=b"int f(") for before in ([made["never"]], []))
+    piped = call(made["never"], CLANG, "-Oz", "-S", "-xc", "-", "-o-", input=b"int f() {}")
+    assert piped.returncode == 0 and b"f:" in piped.stdout
+    Path("a.c").write_text("int f(")
+    ours, plain = (call(*before, *command) for before in ([made["never"]], []))
     assert (ours.returncode, ours.stdout, ours.stderr) == (1, plain.stdout, plain.stderr)
     missing = call(made["never"], "no-such-clang", "-Oz", "-c", "a.c")
     assert missing.returncode == 127 and b"cannot run no-such-clang" in missing.stderr
@@ -308,22 +319,8 @@ def test_ccache_never_gives_another_policys_object(made, ccache_is_behind, monke
         run(*["./policy-cc"] * ccache_is_behind, "ccache", CLANG, "-Oz", "-c", "a.c")
         assert ("step" in functions("a.o")) == (name == "never")
     hits = re.findall(r"_cache_hit\t(\d+)", run("ccache", "--print-stats"))
-    assert sum(map(int, hits)) == 1
-
-
-def test_a_c99_inline_function_without_a_definition_still_links(each_llvm, made):
-    Path("a.c").write_text(C99)
-    command = [each_llvm.clang, "-Os", "a.c"]
-    assert object_of(made["never"], *command, "-c") == object_of(*command, "-c")
-    run(made["never"], *command, "-o", "program")
-    assert run("./program") == "2 4 "
-
-
-def test_a_c99_inline_function_that_plain_clang_calls_too_is_not_copied(made):
-    Path("a.c").write_text(C99.replace('printf("%d ", v);', 'printf("%d ", v);' * 9))
-    run(made["never"], CLANG, "-Oz", "-c", "a.c")
-    assert functions("a.o") == {"main", "twice"}
-    assert b"note" in Elf(Path("a.o").read_bytes()).undefined()
+    # Behind the launcher, ccache also serves the three listings that come before a compile.
+    assert sum(map(int, hits)) == (6 if ccache_is_behind else 1)
 
 
 @pytest.mark.parametrize(
@@ -344,14 +341,14 @@ def test_no_large_frame_is_inlined(made, size, caller, inlined):
     assert inlined or Elf(Path("a.o").read_bytes()).frames()[b"f"] < 64
 
 
-def test_with_lto_it_decides_in_the_compiles_if_the_policy_does(policy, made):
+def test_with_lto_it_decides_in_the_compiles_if_the_policy_was_trained_for_them(policy, made):
     Path("a.c").write_text(c_source("a", 1))
     command = [CLANG, "-Oz", "-flto=thin", "-S", "a.c", "-o", "-"]
-    assert "@step" in run(made["never"], *command)
-    link_only = dataclasses.replace(
-        constant_policy(policy, -5), phases={"no-lto": "network", "thin-link": "network"}
-    )
-    assert "@step" not in run(launcher(link_only, "link-only").path, *command)
+    assert "@step" not in run(made["never"], *command)
+    for phase in ("thin-pre-link", "thin-link"):
+        trained = dataclasses.replace(constant_policy(policy, -5), phases={phase: "network"})
+        decided = "@step" in run(launcher(trained, phase).path, *command)
+        assert decided == (phase == "thin-pre-link")
 
 
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
@@ -367,7 +364,7 @@ def test_the_cmake_module_applies_it_and_notices_a_new_policy(made, generator):
             run("cmake", "-Bbuild", f"-G{generator}", "-DCMAKE_BUILD_TYPE=MinSizeRel", *options)
         run("cmake", "--build", "build")
         assert ("step" in functions("build/CMakeFiles/a.dir/a.c.o")) == (name == "never")
-    assert "cache_miss\t2" in run("ccache", "--print-stats")
+    assert "cache_miss\t8" in run("ccache", "--print-stats")
 
 
 def test_the_command_replaces_only_its_own_files(cli):

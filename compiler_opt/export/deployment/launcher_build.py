@@ -17,7 +17,10 @@ from compiler_opt.toolchain.llvm import Llvm
 
 SOURCES = Path(__file__).with_name("launcher")
 _NETWORK = plugin_build.SOURCES / "network.h"
-_CORE = ("command.cpp", "conversation.cpp", "compiler.cpp", "main.cpp")
+_CORE = (
+    *("command.cpp", "conversation.cpp", "compiler.cpp"),
+    *("unit.cpp", "assembly.cpp", "promises.cpp", "main.cpp"),
+)
 # Without contraction the network's sums round as the plugin's do.
 _FLAGS = ("-std=c++17", "-O3", "-ffp-contract=off", "-ffunction-sections", "-fPIE", "-w")
 

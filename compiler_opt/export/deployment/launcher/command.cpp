@@ -1,4 +1,5 @@
 #include "command.h"
+#include "text.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -11,23 +12,11 @@
 namespace compiler_opt {
 namespace {
 
-/// Whether `Word` is one of the words of `List`, which spaces separate.
-bool among(const std::string &Word, const char *List) {
-  return !Word.empty() && Word.find(' ') == Word.npos &&
-         (" " + std::string(List) + " ").find(" " + Word + " ") != Word.npos;
-}
-
-bool startsWith(std::string_view Text, std::string_view Start) {
-  return Text.substr(0, Start.size()) == Start;
-}
-
-bool contains(const std::string &Text, const char *Part) {
-  return Text.find(Part) != Text.npos;
-}
-
 std::string baseName(const std::string &Path) {
   return Path.substr(Path.rfind('/') + 1); // npos wraps to 0
 }
+
+bool exists(const std::string &Path) { return !access(Path.c_str(), F_OK); }
 
 bool isRegular(const std::string &Path) {
   struct stat Status;
@@ -47,25 +36,29 @@ const char *const MakeNoCode =
 const char *const StopBeforeLink =
     "-c -S --compile --assemble -emit-obj -emit-llvm-bc";
 
-enum class Language { None, C, Other };
+// What a command for a listing leaves out: the flags that choose its output,
+// and those that write other files. The second list's flags take a value.
+const char *const NotForListing =
+    "-c -S --compile --assemble -emit-obj -emit-llvm -emit-llvm-bc -r -MD -MMD "
+    "-MP -fwhole-program-vtables -fvirtual-function-elimination";
+const char *const NotForListingWithValue =
+    "-o --output -MF -MT -MQ -MJ -dependency-file -serialize-diagnostics "
+    "--serialize-diagnostics";
 
-Language languageOf(const std::string &Path, const std::string &Chosen) {
-  if (!Chosen.empty() && Chosen != "none") {
-    if (among(Chosen, "c cpp-output objective-c objective-c-cpp-output"))
-      return Language::C;
-    const bool MakesCode = Chosen == "ir" || (contains(Chosen, "c++") &&
-                                              !contains(Chosen, "header"));
-    return MakesCode ? Language::Other : Language::None;
-  }
+std::string suffixOf(const std::string &Path) {
   const std::string Name = baseName(Path);
   const size_t Dot = Name.rfind('.');
-  const std::string Suffix = Dot == Name.npos ? "" : Name.substr(Dot + 1);
-  if (among(Suffix, "c i m mi"))
-    return Language::C;
-  return among(Suffix, "cc cp cpp cxx c++ C CC CPP CXX C++ ii cppm ccm cxxm "
-                       "c++m iim pcm mm M mii ll bc")
-             ? Language::Other
-             : Language::None;
+  return Dot == Name.npos ? "" : Name.substr(Dot + 1);
+}
+
+/// Whether clang optimises this input. `Chosen` is the language given by -x.
+bool isSource(const std::string &Path, const std::string &Chosen) {
+  if (!Chosen.empty() && Chosen != "none")
+    return among(Chosen,
+                 "c cpp-output objective-c objective-c-cpp-output ir") ||
+           (contains(Chosen, "c++") && !contains(Chosen, "header"));
+  return among(suffixOf(Path), "c i m mi cc cp cpp cxx c++ C CC CPP CXX C++ ii "
+                               "cppm ccm cxxm c++m iim pcm mm M mii ll bc");
 }
 
 /// Splits a response file as clang does, which is not as a shell does.
@@ -156,40 +149,37 @@ bool readFile(const std::string &Path, std::string &Contents) {
 Command::Command(Words Line) : Given(std::move(Line)) {
   Words Open;
   expand(Given, Open, Expanded);
-  std::string Level, Chosen, Source, Original, Programs, Suffix = ".o";
+  std::string Level, Chosen, Source, Programs, Suffix = ".o";
   bool NoCode = false, Links = true, Profiled = false, OnlyInputs = false;
-  bool InProgram = true;
+  bool InProgram = true, ReadsStream = false;
   for (size_t I = 0; I < Expanded.size(); ++I) {
     const std::string &Word = Expanded[I];
     if (OnlyInputs || Word == "-" || !startsWith(Word, "-")) {
-      Language Kind = languageOf(Word, Chosen);
-      if (Chosen == "ir" && languageOf(Original, "") == Language::C)
-        Kind = Language::C;
-      if (Kind != Language::None) {
-        ++Sources, Source = Word, InProgram = false;
-        HasC |= Kind == Language::C &&
-                !(Chosen.empty() && contains(Programs, "clang++"));
-        ReadsStream |= Word == "-" || !isRegular(Word);
+      if (isSource(Word, Chosen)) {
+        Sources.push_back(I), Source = Word, InProgram = false;
+        ReadsStream |= Word == "-" || (!isRegular(Word) && exists(Word));
       } else if (InProgram) { // as in `ccache clang++` or `zig c++`
         Programs += namesOf(Word);
+      } else if (among(suffixOf(Word), "s S o a so")) {
+        Unlisted.insert(I);
       }
       ReadsStream |= startsWith(Word, "@");
       continue;
     }
     InProgram = false;
     if (among(Word, TakeValue) && I + 1 < Expanded.size()) {
+      if (among(Word, NotForListingWithValue))
+        Unlisted.insert({I, I + 1});
       const std::string &Value = Expanded[++I];
       if (among(Word, "-o --output"))
         Output = Value;
       else if (among(Word, "-x --language"))
         Chosen = Value;
-      else if (Word == "-main-file-name")
-        Original = Value;
     } else if (startsWith(Word, "--output=")) {
-      Output = Word.substr(9);
+      Output = Word.substr(9), Unlisted.insert(I);
     } else if (startsWith(Word, "-o") && !startsWith(Word, "-obj") &&
                !startsWith(Word, "-opt-record")) {
-      Output = Word.substr(2);
+      Output = Word.substr(2), Unlisted.insert(I);
     } else if (startsWith(Word, "--language=")) {
       Chosen = Word.substr(11);
     } else if (startsWith(Word, "-x")) {
@@ -200,6 +190,8 @@ Command::Command(Words Line) : Given(std::move(Line)) {
       Level = Word.substr(Word.find('=') + 1);
     } else {
       OnlyInputs = Word == "--";
+      if (among(Word, NotForListing) || startsWith(Word, "-flto"))
+        Unlisted.insert(I);
       IsCc1 |= Word == "-cc1";
       NoCode |= among(Word, MakeNoCode);
       Links &= !among(Word, StopBeforeLink);
@@ -216,10 +208,10 @@ Command::Command(Words Line) : Given(std::move(Line)) {
     const std::string Name = baseName(Source);
     Output = Name.substr(0, Name.rfind('.')) + Suffix;
   }
-  if (Links || Sources != 1 || Output == "-")
+  if (Links || Sources.size() != 1 || Output == "-")
     Output.clear();
 
-  if (NoCode || !Sources)
+  if (NoCode || Sources.empty())
     PassesBecause = "it compiles no source to code";
   else if (Level != "z" && Level != "s")
     PassesBecause = "its last -O flag is neither -Oz nor -Os";
@@ -230,6 +222,8 @@ Command::Command(Words Line) : Given(std::move(Line)) {
     PassesBecause = "it makes or uses an instrumented profile";
   else if (sets("-inliner-interactive-channel-base"))
     PassesBecause = "something else answers on the channel";
+  else if (ReadsStream)
+    PassesBecause = "it reads a pipe, which cannot be looked at beforehand";
 }
 
 bool Command::sets(const std::string &Option) const {
@@ -237,6 +231,30 @@ bool Command::sets(const std::string &Option) const {
     return startsWith(Word, Option) || startsWith(Word, "-" + Option) ||
            startsWith(Word, "-mllvm=" + Option);
   });
+}
+
+Command Command::listing(size_t Source, Form As, const std::string &Out) const {
+  Words Added = {"-w", "-o", Out};
+  if (!IsCc1)
+    Added.insert(Added.end(), {"-S", "-g0", "-Qunused-arguments"});
+  if (As == IR)
+    Added.push_back("-emit-llvm");
+  else
+    Added.push_back("-fstack-size-section");
+  if (IsCc1 && As != IR)
+    Added.push_back("-S");
+  if (!IsCc1)
+    Added.push_back("-Xclang");
+  Added.push_back(As == IR ? "-disable-llvm-passes" : "-fno-verbose-asm");
+
+  Words Line;
+  for (size_t I = 0; I < Expanded.size(); ++I)
+    if (I == Source ||
+        !(Unlisted.count(I) || std::count(Sources.begin(), Sources.end(), I)))
+      Line.push_back(Expanded[I]);
+  Line.insert(std::find(Line.begin(), Line.end(), "--"), Added.begin(),
+              Added.end());
+  return Command(Line);
 }
 
 Words Command::with(const Words &Options) const {

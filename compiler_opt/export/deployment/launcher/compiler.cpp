@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -98,7 +99,30 @@ void endAs(int Status) {
   _exit(128 + WTERMSIG(Status));
 }
 
-Compiler::Compiler(const Command &Cmd) : Cmd(Cmd) {
+Scratch::Scratch(const Command &Cmd, std::string_view Identity)
+    : Path(makeFolder(Cmd.Given, Identity)) {
+  int Ends[2];
+  checked(pipe2(Ends, O_CLOEXEC), "make a pipe");
+  Lifeline = Ends[1];
+  Cleaner = checked(fork(), "start a process");
+  if (!Cleaner) {
+    close(Lifeline);
+    for (char Byte; read(Ends[0], &Byte, 1) > 0;)
+      continue;
+    const auto Remove = [](const char *File, const struct stat *, int, FTW *) {
+      return std::remove(File), 0;
+    };
+    _exit(nftw(Path.c_str(), Remove, 8, FTW_DEPTH | FTW_PHYS));
+  }
+  close(Ends[0]);
+}
+
+Scratch::~Scratch() {
+  close(Lifeline);
+  waitpid(Cleaner, nullptr, 0);
+}
+
+Compiler::Compiler(std::string_view Identity) : Identity(Identity) {
   sigemptyset(&Watched);
   for (int Signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1,
                      SIGUSR2, SIGALRM, SIGPIPE})
@@ -107,14 +131,14 @@ Compiler::Compiler(const Command &Cmd) : Cmd(Cmd) {
   CallersChildHandler = signal(SIGCHLD, SIG_DFL);
 }
 
-int Compiler::start(const Words &Line) const {
+int Compiler::start(const Command &Cmd, const Words &Options) const {
   const pid_t Parent = getpid();
   if (const pid_t Child = checked(fork(), "start the compiler"))
     return Child;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != Parent)
     _exit(1);
-  if (Cmd.Sources > 1) {
+  if (Cmd.Sources.size() > 1) {
     // The channel serves one module at a time, and `zig cc` compiles as many
     // at once as it has processors.
     cpu_set_t One;
@@ -129,10 +153,10 @@ int Compiler::start(const Words &Line) const {
   }
   signal(SIGCHLD, CallersChildHandler);
   sigprocmask(SIG_SETMASK, &CallersMask, nullptr);
-  become(Line);
+  become(Cmd.with(Options));
 }
 
-int Compiler::waitFor(int Child, int Server) const {
+int Compiler::waitFor(int Child, int Server) {
   for (;;) {
     int Status;
     if (waitpid(Child, &Status, WNOHANG) == Child)
@@ -141,19 +165,18 @@ int Compiler::waitFor(int Child, int Server) const {
     if (Server && !waitid(P_PID, Server, &Info, WEXITED | WNOHANG | WNOWAIT) &&
         Info.si_pid)
       kill(Child, SIGKILL); // it would wait for an answer for ever
+    if (sigwaitinfo(&Watched, &Info) <= 0 || Info.si_signo == SIGCHLD)
+      continue;
+    Signalled = true;
     // What the terminal sends has reached the whole process group already.
-    if (sigwaitinfo(&Watched, &Info) > 0 && Info.si_signo != SIGCHLD &&
-        (Info.si_code != SI_KERNEL || Info.si_signo == SIGALRM))
+    if (Info.si_code != SI_KERNEL || Info.si_signo == SIGALRM)
       kill(Child, Info.si_signo);
   }
 }
 
-int Compiler::run(const Words &Options) {
-  return waitFor(start(Cmd.with(Options)), 0);
-}
+int Compiler::run(const Command &Cmd) { return waitFor(start(Cmd, {}), 0); }
 
-int Compiler::steer(Words Options, Conversation Talk,
-                    std::string_view Identity) {
+int Compiler::steer(const Command &Cmd, Words Options, Conversation Talk) {
   const std::string Folder = makeFolder(Cmd.Given, Identity);
   const std::string Base = Folder + "/channel";
   const auto Remove = [&] {
@@ -185,7 +208,7 @@ int Compiler::steer(Words Options, Conversation Talk,
 
   Options.push_back("-enable-ml-inliner=release");
   Options.push_back("-inliner-interactive-channel-base=" + Base);
-  const int Status = waitFor(start(Cmd.with(Options)), Server);
+  const int Status = waitFor(start(Cmd, Options), Server);
   close(Lifeline);
   int Served = 0;
   if (Status == 0) {
@@ -202,7 +225,7 @@ int Compiler::steer(Words Options, Conversation Talk,
     unlink(Cmd.Output.c_str());
   if (WIFSIGNALED(Served))
     fail("the process that answers the compiler was killed");
-  return Served;
+  endAs(Served);
 }
 
 } // namespace compiler_opt

@@ -17,22 +17,37 @@ namespace compiler_opt {
 /// its construction on, signals end the launcher only by ending the compiler.
 class Compiler {
 public:
-  explicit Compiler(const Command &Cmd);
+  /// `Identity` stands for the policy.
+  explicit Compiler(std::string_view Identity);
 
-  /// The command with these options of LLVM. Gives the status of `waitpid`.
-  int run(const Words &Options);
+  /// Runs the command, and gives the status of `waitpid`.
+  int run(const Command &Cmd);
 
-  /// The same, with `Talk` answering LLVM's channel. `Identity` stands for the
-  /// policy.
-  int steer(Words Options, Conversation Talk, std::string_view Identity);
+  /// The same, with these options of LLVM and `Talk` answering its channel.
+  /// If the conversation goes wrong, the launcher ends with a message.
+  int steer(const Command &Cmd, Words Options, Conversation Talk);
 
-  bool Quiet = false; // a repeated compile has nothing new to say
+  bool Quiet = false;     // whether to drop what the compiler prints
+  bool Signalled = false; // whether a signal has come for it
+  const std::string_view Identity;
 
 private:
-  int start(const Words &Line) const;
-  int waitFor(int Child, int Server) const;
+  int start(const Command &Cmd, const Words &Options) const;
+  int waitFor(int Child, int Server);
+};
 
-  const Command &Cmd;
+/// A private folder. It is removed with all that it holds when this object
+/// ends, or when the launcher does, even by SIGKILL.
+class Scratch {
+public:
+  Scratch(const Command &Cmd, std::string_view Identity);
+  Scratch(const Scratch &) = delete;
+  ~Scratch();
+
+  const std::string Path;
+
+private:
+  int Lifeline, Cleaner;
 };
 
 } // namespace compiler_opt

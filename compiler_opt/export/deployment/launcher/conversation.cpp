@@ -1,4 +1,5 @@
 #include "conversation.h"
+#include "text.h"
 
 #include <cstdio>
 #include <cstdlib>
@@ -24,16 +25,6 @@ const Type Types[] = {TYPE(int64_t),  TYPE(uint64_t), TYPE(int32_t),
                       TYPE(int8_t),   TYPE(uint8_t),  TYPE(float),
                       TYPE(double)};
 #undef TYPE
-
-/// What lies between the first `Before` and the next `After`, or nothing.
-std::string_view between(std::string_view Text, std::string_view Before,
-                         std::string_view After) {
-  const size_t Start = Text.find(Before);
-  if (Start == Text.npos)
-    return {};
-  Text.remove_prefix(Start + Before.size());
-  return Text.substr(0, Text.find(After));
-}
 
 /// The number of values in a tensor of a shape such as "2,3".
 size_t elements(const std::string &Shape) {

@@ -1,10 +1,9 @@
 // The launcher: runs a compiler, and decides its inlining from a policy.
 #include "compiler.h"
+#include "promises.h"
 
-#include <cctype>
 #include <cstdio>
 #include <cstdlib>
-#include <set>
 
 // From policy.cpp. policy/blob.py writes these bytes.
 extern "C" const char compiler_opt_policy_begin[], compiler_opt_policy_end[];
@@ -24,83 +23,91 @@ const char *const Usage =
     "Runs a clang, and decides its inlining at -Oz and -Os from a policy.\n\n"
     "usage: %s [--verbose] COMPILER [ARGUMENT...]\n";
 
-// A C99 `inline` function may have no definition anywhere else, and then the
-// program links only if every call is inlined. With this option LLVM keeps a
-// local copy of each one that is still called, as NAME.__uniq.HASH.
-const std::string KeepCopies = "-avail-extern-to-local";
-
-std::set<std::string> copiesIn(const std::string &Path) {
-  std::set<std::string> Names;
-  std::string Object;
-  readFile(Path, Object);
-  const auto InName = [](unsigned char C) {
-    return std::isalnum(C) || C == '_' || C == '$' || C > 127;
-  };
-  for (size_t End = 0;
-       (End = Object.find(".__uniq.", End + 1)) != Object.npos;) {
-    size_t Start = End;
-    while (Start && InName(Object[Start - 1]))
-      --Start;
-    Names.insert(Object.substr(Start, End - Start));
-  }
-  return Names;
-}
-
 struct Policy {
   explicit Policy(std::string_view Bytes) : Bytes(Bytes) {
     Reader R(Bytes);
     for (bool &InPhase : Decides)
       InPhase = R.number();
+    FrameBound = R.number();
     Options.resize(R.number());
     for (std::string &Option : Options)
       Option = R.text();
     Model.read(R);
   }
 
+  /// Those of `Options` that the command does not set itself.
+  Words optionsFor(const Command &Cmd) const {
+    Words Unset;
+    for (const std::string &Option : Options)
+      if (!Cmd.sets(Option.substr(0, Option.find('='))))
+        Unset.push_back(Option);
+    return Unset;
+  }
+
   std::string_view Bytes;
   bool Decides[3]; // by Command::Lto
-  Words Options;   // of LLVM, for the limits on stack and growth
+  uint64_t FrameBound;
+  Words Options; // of LLVM, for the limits on stack and growth
   Network Model;
 };
 
-/// Compiles under the policy, and gives the compiler's status.
-int compile(const Command &Cmd, const Policy &P, bool Verbose) {
-  Words Options;
-  for (const std::string &Option : P.Options)
-    if (!Cmd.sets(Option.substr(0, Option.find('='))))
-      Options.push_back(Option);
-  Compiler Clang(Cmd);
-  const auto Steer = [&](const Words &With) {
-    return Clang.steer(With, {P.Model, Verbose && !Clang.Quiet}, P.Bytes);
+void sayPassed(const char *Reason) {
+  std::fprintf(stderr, "compiler-opt launcher: passed through: %s\n", Reason);
+}
+
+/// Why the policy must not decide for this source, or an empty text.
+///
+/// The channel shows neither names nor frames. So the compiler is asked for the
+/// source's IR, and for its assembly without the policy and with it.
+std::string objection(Compiler &Clang, const Command &Cmd, size_t Source,
+                      const Policy &P) {
+  const Scratch Folder(Cmd, P.Bytes);
+  const auto List = [&](const char *Name, Command::Form As, bool Steered) {
+    const std::string Out = Folder.Path + "/" + Name;
+    const Command Listing = Cmd.listing(Source, As, Out);
+    const int Status =
+        Steered ? Clang.steer(Listing, P.optionsFor(Cmd), {P.Model, false})
+                : Clang.run(Listing);
+    if (Status && Clang.Signalled)
+      endAs(Status);
+    std::string Written;
+    if (!Status)
+      readFile(Out, Written);
+    return Written;
   };
-  if (!Cmd.HasC || Cmd.sets(KeepCopies))
-    return Steer(Options);
 
-  Words Careful = Options;
-  Careful.push_back(KeepCopies);
-  if (const int Status = Steer(Careful))
-    return Status;
-  const std::set<std::string> Called = copiesIn(Cmd.Output);
-  if (Called.empty() || Cmd.ReadsStream ||
-      Cmd.sets("-funique-internal-linkage-names"))
-    return 0;
+  const Unit Seen(List("unit.ll", Command::IR, false));
+  if (Seen.Triple.empty())
+    return "the compiler did not give its IR";
+  if (Seen.Hazard)
+    return Seen.Hazard;
+  if (Cmd.Lto != Command::NoLto && Seen.isBareMetal())
+    return "on bare metal, it cannot see what an LTO link makes of its code";
+  if (!Assembly::knows(Seen.Triple))
+    return "the launcher cannot read assembly for " + Seen.Triple;
+  const Assembly Plain(List("plain.s", Command::Assembler, false), Seen);
+  if (Plain.Routines.empty())
+    return "its assembly shows no function";
+  const Assembly Steered(List("steered.s", Command::Assembler, true), Seen);
+  if (Steered.Routines.empty())
+    return "it does not compile with the policy";
+  return brokenPromise(Seen, Plain, Steered, P.FrameBound);
+}
 
-  // The copies link, but cost bytes. They are needless if the plain compile
-  // calls the same functions. Otherwise the plain object is the safe one.
+/// Compiles under the policy if that is safe, and gives the compiler's status.
+int compile(const Command &Cmd, const Policy &P, bool Verbose) {
+  Compiler Clang(P.Bytes);
   Clang.Quiet = true;
-  int Status = Clang.run({KeepCopies});
-  const std::set<std::string> Plain = copiesIn(Cmd.Output);
-  const bool Links =
-      std::includes(Plain.begin(), Plain.end(), Called.begin(), Called.end());
-  if (Verbose && !Links)
-    std::fprintf(stderr, "compiler-opt launcher: the policy would call a C99 "
-                         "inline function, so the heuristic decides\n");
-  if (Status == 0 && !Plain.empty())
-    Status = Links ? Steer(Options) : Clang.run({});
-  if (Status > 255) // an exit code, and not a signal
-    std::fprintf(stderr, "error: compiler-opt launcher: the compiler failed "
-                         "when the command was repeated\n");
-  return Status;
+  std::string Reason;
+  for (const size_t Source : Cmd.Sources)
+    if (Reason.empty())
+      Reason = objection(Clang, Cmd, Source, P);
+  Clang.Quiet = false;
+  if (Reason.empty())
+    return Clang.steer(Cmd, P.optionsFor(Cmd), {P.Model, Verbose});
+  if (Verbose)
+    sayPassed(Reason.c_str());
+  return Clang.run(Cmd);
 }
 
 } // namespace
@@ -124,6 +131,6 @@ int main(int Count, char **Arguments) {
   if (!Reason)
     endAs(compile(Cmd, P, Verbose));
   if (Verbose)
-    std::fprintf(stderr, "compiler-opt launcher: passed through: %s\n", Reason);
+    sayPassed(Reason);
   become(Line);
 }
