@@ -149,7 +149,7 @@ def test_it_is_one_static_file_that_serves_zig(made):
     ("arguments", "steered"),
     [
         ("cc -Oz -c a.c", True),
-        ("ccache clang++ -O2 -Os -S -flto=thin a.cc", True),
+        ("ccache clang++ -O2 -Os -S -flto -fno-lto a.cc", True),
         ("cc -Oz a.c b.s lib.a -Xlinker -O1 -o program", True),
         ("cc -Oz -MD -MF a.d -c -xc++ a.txt", True),
         ("cc -ObjC --optimize=z -c -- a.m", True),
