@@ -1,0 +1,1 @@
+"""Compares random policies with plain -Oz on programs that others wrote to break compilers."""
