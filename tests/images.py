@@ -2,7 +2,6 @@
 
 from builds import run, write
 
-from compiler_opt.toolchain.image.layout import marks_in
 from compiler_opt.toolchain.image.reader import Image
 
 CORTEX_M3 = ("--target=thumbv7m-none-eabi",)
@@ -24,15 +23,15 @@ PRELUDE = """
 """
 
 
-def link_image(llvm, folder, source, *flags):
+def link_image(llvm, folder, source, *flags, script=SCRIPT):
     """The image of one C file, which stays in `folder`/image."""
-    write(folder, {"a.c": PRELUDE + source, "a.ld": SCRIPT})
+    write(folder, {"a.c": PRELUDE + source, "a.ld": script})
     common = ("-Oz", "-w", "-ffreestanding", "-ffunction-sections", "-fstack-size-section")
     flags = flags or CORTEX_M3
     run(llvm.clang, *common, *(f for f in flags if f[0] == "-"), "-c", "a.c", cwd=folder)
     libraries = (flag for flag in flags if flag[0] != "-")
     run(llvm.tool("ld.lld"), "-T", "a.ld", "a.o", *libraries, "-o", "image", cwd=folder)
-    return Image((folder / "image").read_bytes(), marks_in(SCRIPT))
+    return Image((folder / "image").read_bytes(), script)
 
 
 def index(image, name):

@@ -16,7 +16,6 @@ from compiler_opt.corpus.format import Project
 from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap, function_ids
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.image.layout import marks_in
 from compiler_opt.toolchain.image.reader import Image
 from compiler_opt.toolchain.link import Link, Linked
 from compiler_opt.toolchain.link.recipe import Script, parts_of
@@ -92,7 +91,7 @@ class Build:
     def images(self) -> Mapping[Link, Image]:
         """The shipped ELF binaries that the user's own links make."""
         images = {
-            link: Image(done.binary, _marks(link))
+            link: Image(done.binary, _scripts(link))
             for link, done in self.linked.items()
             if link.shipped and not (link.estimate or link.is_wasm)
         }
@@ -131,10 +130,9 @@ class Build:
 
 
 @functools.cache
-def _marks(link: Link) -> list[str]:
-    scripts = (part.name for part in parts_of(link.inputs) if isinstance(part, Script))
-    texts = (os.fsdecode(Path(link.store or "", name).read_bytes()) for name in scripts)
-    return [mark for text in texts for mark in marks_in(text)]
+def _scripts(link: Link) -> str:
+    names = (part.name for part in parts_of(link.inputs) if isinstance(part, Script))
+    return "\n".join(os.fsdecode(Path(link.store or "", name).read_bytes()) for name in names)
 
 
 def logs_of(builds: Sequence[Build]) -> list[Decisions]:

@@ -12,7 +12,7 @@ from images import CORTEX_M3, index, link_image, names
 from compiler_opt.toolchain.elf import Elf
 from compiler_opt.toolchain.image.bodies import Body
 from compiler_opt.toolchain.image.chains import Chains
-from compiler_opt.toolchain.image.layout import marks_in, source_name
+from compiler_opt.toolchain.image.layout import source_name
 from compiler_opt.toolchain.image.reader import Image
 
 RV32 = ("-march=rv32imac", "-mabi=ilp32")
@@ -219,9 +219,19 @@ def test_chains_agree_with_a_search_of_all_paths(seed):
         assert ("recursion" in chains.gaps[start]) == any(map(held, rounds))
 
 
-def test_marks_and_names():
-    script = "a = .; /* b = .; */ PROVIDE(c = .); d = ABSOLUTE(.); e = . + 4; . = ALIGN(4); f = a;"
-    assert marks_in(script) == ["a", "c", "d"]
-    assert {source_name(f"step{end}") for end in ("", ".llvm.81", ".2", ".isra.0.part.1")} == {
-        "step"
-    }
+def test_places_are_what_the_script_tells_apart(llvm, tmp_path):
+    script = """SECTIONS {
+      .text.own : { *(.text.one) }
+      .text : { /* no = .; */ *(.text.two) PROVIDE(z = .); . = ALIGN(2); a = ABSOLUTE(.);
+                *(.text.three) end = . + 4; }
+    }"""
+    functions = ("one", "two", "three", "orphan", "reset")
+    source = "".join(f"void {f}(void) {{ STEP; }}" for f in functions)
+    image = link_image(llvm, tmp_path, source, script=script)
+    places = [image.functions[index(image, name)].place for name in functions]
+    assert places == [".text.own", ".text", ".text (a)", ".text", ".text"]
+
+
+def test_a_function_has_one_name_in_every_build():
+    symbols = (f"step{end}" for end in ("", ".llvm.81", ".2", ".isra.0.part.1"))
+    assert set(map(source_name, symbols)) == {"step"}

@@ -12,7 +12,7 @@ import collections
 import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +25,6 @@ from compiler_opt.toolchain.sizes import tables
 RUNTIME = frozenset({".init", ".fini", ".plt", ".iplt", ".plt.got", ".plt.sec"})  # no module's code
 # What LTO, or GCC's cloning, appends to the name of a function.
 _SUFFIXES = re.compile(r"(\.(llvm\.\d+|lto_priv|constprop|isra|part|specialized|\d{1,9}))+\Z")
-_SPLIT_TEXT = re.compile(r"\.text\.(hot|unlikely|startup|exit|split|unknown)")
 _MARK = re.compile(r"([\w.$]+)\s*=\s*(?:\.|ABSOLUTE\s*\(\s*\.\s*\))\s*[;)]")
 _ENTRY_OFFSET = 24  # of e_entry, in an ELF header of either word size
 
@@ -47,19 +46,22 @@ def source_name(symbol: str) -> str:
     return _SUFFIXES.sub("", symbol)
 
 
-def marks_in(script: str) -> list[str]:
-    """The symbols that a linker script sets as in `ram_start = .;`, in its order."""
-    return _MARK.findall(without_comments(script))
+@functools.lru_cache(maxsize=16)
+def _read_script(script: str) -> tuple[dict[bytes, int], frozenset[str]]:
+    """The marks, as in `ram_start = .;`, with their order, and each `.text.X` that it names."""
+    script = without_comments(script)
+    marks = {os.fsencode(name): order for order, name in enumerate(_MARK.findall(script))}
+    return marks, frozenset(re.findall(r"\.text\.[\w.$]+", script))
 
 
 class Layout:
     """Functions are known by their indexes in `functions`. Everything is read on first use."""
 
-    def __init__(self, binary: bytes, marks: Sequence[str] = ()) -> None:
+    def __init__(self, binary: bytes, script: str = "") -> None:
         self.file = tables.Tables(binary)
         word = binary[_ENTRY_OFFSET : _ENTRY_OFFSET + self.file.word]
         self.entry_address = int.from_bytes(word, "little" if self.file.order == "<" else "big")
-        self._marks = {os.fsencode(name): order for order, name in enumerate(marks)}
+        self._marks, self._named_text = _read_script(script)
         self._addresses: list[int] = self.file.sections["address"].astype(np.int64).tolist()
 
     @functools.cached_property
@@ -148,25 +150,35 @@ class Layout:
             yield words[~inside[skip::size][:count]].astype(np.int64)
 
     def _section_name(self, section: int) -> str:
+        """Under a script that takes only `*(.text)`, each function is an output section by itself.
+
+        Those count as .text, and so do the likes of `.text.unlikely`.
+        """
         name = os.fsdecode(self.file.section_names[section])
-        return ".text" if _SPLIT_TEXT.fullmatch(name) else name
+        return ".text" if name.startswith(".text.") and name not in self._named_text else name
 
     @functools.cached_property
     def _places(self) -> list[tuple[list[int], list[str]]]:
         """For each section: the addresses of its marks, and the names of the places around them."""
         symbols, sections = self.file.symbols, range(len(self._addresses))
         places = [(list[int](), [self._section_name(section)]) for section in sections]
-        wanted = (symbols.kinds == tables.NOTYPE) & (symbols.sections < len(places))
-        wanted &= bool(self._marks)
+        wanted = (symbols.kinds == tables.NOTYPE) & bool(self._marks)
         values, homes = symbols.rows["value"][wanted].astype(np.int64), symbols.sections[wanted]
         rows = zip(values.tolist(), symbols.names(wanted), homes.tolist(), strict=True)
         # Marks may share an address in one build and not in the next, so the script orders them.
         found = [(at, self._marks[n], n, home) for at, n, home in rows if n in self._marks]
         for address, _, name, home in sorted(found):
-            marks, names = places[home]
-            marks.append(address)
-            names.append(f"{names[0]} ({os.fsdecode(name)})")
+            for section in [home] if home < len(places) else self._sections_around(address):
+                marks, names = places[section]
+                marks.append(address)
+                names.append(f"{names[0]} ({os.fsdecode(name)})")
         return places
+
+    def _sections_around(self, address: int) -> Iterator[int]:
+        """Where an absolute symbol lies, since it names no section."""
+        for section, start in enumerate(self._addresses):
+            if start < address < start + self.file.size(section):
+                yield section
 
     @functools.cached_property
     def _in_functions(self) -> dict[int, NDArray[np.bool_]]:

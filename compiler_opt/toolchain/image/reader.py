@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,11 +24,11 @@ _DECODERS = {
 class Image:
     """Functions are known by their indexes in `functions`. Code is decoded on first use.
 
-    `marks` names the symbols that divide a section into places, in the linker script's order.
+    `script` is the text of the link's scripts, which tells what the places are (see layout.py).
     """
 
-    def __init__(self, binary: bytes, marks: Sequence[str] = ()) -> None:
-        self.layout = Layout(binary, marks)
+    def __init__(self, binary: bytes, script: str = "") -> None:
+        self.layout = Layout(binary, script)
 
     @property
     def is_readable(self) -> bool:
