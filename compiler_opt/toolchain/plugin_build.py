@@ -73,8 +73,7 @@ def _compile_core(llvm: Llvm, out: Path) -> None:
     *others, last = (path for path in sorted(SOURCES.glob("*.cpp")) if path.name not in _APART)
     includes = [flag for path in others for flag in ("-include", path)]
     with progress.stage(f"building the plugin for LLVM {llvm.major}"):
-        # counting.cpp says why it needs LLVM's private members.
-        _build(llvm, ["-fno-access-control", "-c", *includes, last, "-o", out], SOURCES)
+        _build(llvm, ["-c", *includes, last, "-o", out], SOURCES)
     _weaken(llvm, out)
 
 

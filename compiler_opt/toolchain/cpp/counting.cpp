@@ -1,8 +1,8 @@
 #include "counting.h"
-#include "model.h"
 
 #include "llvm/ADT/DepthFirstIterator.h"
 #include "llvm/IR/Dominators.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/Support/CommandLine.h"
 
 using namespace llvm;
@@ -93,8 +93,10 @@ void CountingAdvisor::update(const BasicBlock &From,
     findReached();
 }
 
-/// Stands in for `onSuccessfulInlining`, whose counters are private: the build
-/// passes -fno-access-control for this.
+/// Gives LLVM the caller's new counts. Its totals for the module move only in
+/// `onSuccessfulInlining`, which analyses the caller of the advice it is given.
+/// So it is given advice on a stand-in: a function of one block, which calls
+/// the same callee, and whose cached counts change as the real caller's did.
 void CountingAdvisor::publish(const MLInlineAdvice &Done, bool CalleeDeleted) {
   Function &Caller = *Done.getCaller(), &Callee = *Done.getCallee();
   const Uses Found = FunctionUses.of(Caller);
@@ -104,15 +106,30 @@ void CountingAdvisor::publish(const MLInlineAdvice &Done, bool CalleeDeleted) {
   Own.TotalInstructionCount = Total.Instructions;
   Own.DirectCallsToDefinedFunctions = Total.Calls;
   Own.Uses = !Caller.hasLocalLinkage() + Found.Calls + Found.Other;
-  EdgeCount += Total.Calls + (CalleeDeleted ? 0 : getLocalCalls(Callee)) -
-               Done.CallerAndCalleeEdges;
-  CurrentIRSize += Total.Instructions - Done.CallerIRSize -
-                   (CalleeDeleted ? Done.CalleeIRSize : 0);
-  if (CalleeDeleted) {
-    --NodeCount;
-    NodesInLastSCC.erase(CG.lookup(Callee));
+
+  IRBuilder<> Builder(Caller.getContext());
+  if (!Scratch) {
+    Scratch = std::make_unique<Module>("", Caller.getContext());
+    Function::Create(FunctionType::get(Builder.getVoidTy(), false),
+                     GlobalValue::ExternalLinkage, "", *Scratch);
   }
-  ForceStop = CurrentIRSize > growthLimit() * InitialIRSize;
+  Function &StandIn = *Scratch->begin();
+  Builder.SetInsertPoint(BasicBlock::Create(Caller.getContext(), "", &StandIn));
+  SmallVector<Value *> Arguments;
+  for (Type *Parameter : Callee.getFunctionType()->params())
+    Arguments.push_back(PoisonValue::get(Parameter));
+  CallInst *Call = Builder.CreateCall(&Callee, Arguments);
+  Builder.CreateRetVoid();
+
+  CountedAdvice Same(*this, *Call, true);
+  FunctionPropertiesInfo &Changed = getCachedFPI(StandIn);
+  Changed.TotalInstructionCount += Total.Instructions - Done.CallerIRSize;
+  Changed.DirectCallsToDefinedFunctions +=
+      Total.Calls + getLocalCalls(Callee) - Done.CallerAndCalleeEdges;
+  CalleeDeleted ? Same.recordInliningWithCalleeDeleted()
+                : Same.recordInlining();
+  FAM.clear(StandIn, "");
+  StandIn.deleteBody();
 }
 
 /// LLVM asks the dominator tree only whether it has the call's block. The

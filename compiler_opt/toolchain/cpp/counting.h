@@ -5,6 +5,7 @@
 #include "uses.h"
 
 #include "llvm/Analysis/MLInlineAdvisor.h"
+#include "llvm/IR/Module.h"
 
 namespace compiler_opt {
 
@@ -63,6 +64,7 @@ private:
   const llvm::Function *Large = nullptr; // the caller that these describe
   llvm::DenseMap<const llvm::BasicBlock *, BlockCounts> Reached;
   BlockCounts Total;
+  std::unique_ptr<llvm::Module> Scratch; // holds the stand-in of `publish`
 };
 
 } // namespace compiler_opt

@@ -109,15 +109,14 @@ SourceTables Model::tablesFor(StringRef Path) const {
   return Tables;
 }
 
-float growthLimit() { return growthOption() ? growthOption()->getValue() : 2; }
-
 const Model &model() {
   static const Model Loaded = [] {
     Model Read(settings().ModelBytes);
     if (cl::Option *Limit = growthOption();
         Limit && !Limit->getNumOccurrences())
       Limit->addOccurrence(0, Limit->ArgStr, std::to_string(Read.GrowthLimit));
-    if (!growthOption() && Read.GrowthLimit != growthLimit())
+    constexpr unsigned LlvmsOwnLimit = 2;
+    if (!growthOption() && Read.GrowthLimit != LlvmsOwnLimit)
       std::fprintf(stderr,
                    "warning: compiler-opt plugin: this LLVM's limit on growth "
                    "cannot be set, so inlining stops once a module's IR has "

@@ -101,9 +101,6 @@ inline constexpr llvm::StringLiteral LinkPrefix = "link:";
 /// The policy that `settings()` holds.
 const Model &model();
 
-/// The factor in force: the policy's, unless -mllvm has set another.
-float growthLimit();
-
 /// The entries with this key in a table that is sorted by key.
 template <typename T>
 llvm::ArrayRef<T> lookup(llvm::ArrayRef<T> Table, uint64_t Key) {
