@@ -40,25 +40,29 @@ def sure_flips(graph: CallGraph) -> list[Flip]:
     """Flips that gain so reliably that they need no trial."""
     flips = []
     for callees in _classes(graph):
-        if parts := _inlining_away(graph, callees) or _inlined_in_vain(graph, callees):
+        if graph.costs.keys().isdisjoint(callees):  # only a shipped function has a sure flip
+            continue
+        calls = _calls_left(graph, callees)
+        if parts := _inlining_away(graph, callees, calls) or _inlined_in_vain(
+            graph, callees, calls
+        ):
             flips.append(flip_of(callees, parts, parts_of(graph, callees)))
     return flips
 
 
-def _inlining_away(graph: CallGraph, callees: tuple[int, ...]) -> list[Part]:
+def _inlining_away(graph: CallGraph, callees: tuple[int, ...], calls: int) -> list[Part]:
     """The calls for which a function is shipped, if there is one, or a few to a small function."""
     if not _is_removable(graph, callees):
         return []
-    calls, size = _calls_left(graph, callees), sum(graph.costs.get(c, 0) for c in callees)
+    size = sum(graph.costs.get(c, 0) for c in callees)
     if calls > _FEW_CALLS or (calls - 1) * size > _BYTES_OF_COPIES:
         return []
     return [p for p in parts_of(graph, callees) if p.inline and p.region.isdisjoint(callees)]
 
 
-def _inlined_in_vain(graph: CallGraph, callees: tuple[int, ...]) -> list[Part]:
+def _inlined_in_vain(graph: CallGraph, callees: tuple[int, ...], calls: int) -> list[Part]:
     """The calls that were inlined against the heuristic, to a function that is called anyway."""
-    inlined = any(callee in graph.inlined_into for callee in callees)
-    if not (inlined and graph.costs.keys() & callees and _calls_left(graph, callees)):
+    if not _is_inlined_but_shipped(graph, callees, calls):
         return []
     return [
         part
@@ -74,8 +78,8 @@ def _classes(graph: CallGraph) -> list[tuple[int, ...]]:
 
 
 def _expected_gain(graph: CallGraph, callees: Sequence[int]) -> float:
-    inlined = any(callee in graph.inlined_into for callee in callees)
-    if not any(callee in graph.costs for callee in callees):
+    if graph.costs.keys().isdisjoint(callees):
+        inlined = any(callee in graph.inlined_into for callee in callees)
         holders = graph.costs.keys() & frozenset().union(*map(graph.reach, callees))
         return _GAIN_INLINED_OFTEN if inlined and len(holders) > 1 else _GAIN_UNLIKELY
     calls = _calls_left(graph, callees)
@@ -83,13 +87,21 @@ def _expected_gain(graph: CallGraph, callees: Sequence[int]) -> float:
         gain = _GAIN_BY_CALLS_LEFT[bisect.bisect_left(_CALLS_LEFT, calls)]
     else:
         gain = _GAIN_PINNED_WITH_ONE_CALL if calls <= 1 else _GAIN_UNLIKELY
-    return max(gain, _GAIN_INLINED_BUT_SHIPPED) if inlined and calls else gain
+    return (
+        max(gain, _GAIN_INLINED_BUT_SHIPPED)
+        if _is_inlined_but_shipped(graph, callees, calls)
+        else gain
+    )
+
+
+def _is_inlined_but_shipped(graph: CallGraph, callees: Sequence[int], calls: int) -> bool:
+    """Whether these shipped functions were copied somewhere, although `calls` to them are left."""
+    return calls > 0 and any(callee in graph.inlined_into for callee in callees)
 
 
 def _is_removable(graph: CallGraph, callees: Sequence[int]) -> bool:
-    """Whether they are shipped, and would not be if every call to them were inlined."""
-    shipped = any(callee in graph.costs for callee in callees)
-    return shipped and all(c not in graph.pinned or c in graph.internalised for c in callees)
+    """Whether these shipped functions would vanish if every call to them were inlined."""
+    return all(c not in graph.pinned or c in graph.internalised for c in callees)
 
 
 def _calls_left(graph: CallGraph, callees: Sequence[int]) -> int:
