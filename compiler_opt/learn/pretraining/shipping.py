@@ -11,7 +11,6 @@ import numpy as np
 from compiler_opt.learn.pretraining.deferral import deferring
 from compiler_opt.learn.pretraining.refit import refit
 from compiler_opt.learn.pretraining.workspace import Workspace
-from compiler_opt.outputs import kinds
 from compiler_opt.policy.storage import save_policy
 from compiler_opt.policy.versions import next_name
 from compiler_opt.rollout.linking import link_cost
@@ -42,9 +41,7 @@ def ship(workspace: Workspace, out: Path, kind: str) -> None:
         "compiles": collected.compiles,
         "clang": workspace.llvm.version,
     }
-    folder = out / next_name(kind)
-    save_policy(dataclasses.replace(policy, provenance=provenance), folder)
-    (folder / kinds.POLICY.manifest).unlink()  # a wheel leaves out hidden files
+    save_policy(dataclasses.replace(policy, provenance=provenance), out / next_name(kind))
 
 
 def holdout_score(evaluation: Evaluation) -> float:
