@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from compiler_opt import progress
+from compiler_opt import __version__, progress
 from compiler_opt.cli import ending
 from compiler_opt.errors import CompilerOptError
 
@@ -53,6 +53,7 @@ def build_parser(only: str | None) -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"compiler-opt {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(

@@ -16,6 +16,7 @@ import msgspec
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds
 from compiler_opt.toolchain.link.recipe import (
     Captured,
     Edited,
@@ -52,6 +53,7 @@ class _Stored(msgspec.Struct):
 
     modules: list[files.Word]
     version: files.Positive = 1
+    generator: str = ""
     has_thinlto: bool = False
     global_command_override: tuple[files.Word, ...] | None = None
     projects: dict[str, list[files.Word]] = {}
@@ -72,6 +74,7 @@ def write_description(folder: Path, description: Description) -> None:
     edited = any(isinstance(given, Edited) for _, given in walk(inputs))
     ours = {
         "version": 3 if edited else 2 if links else 1,
+        **kinds.CORPUS.as_json,
         "projects": description.projects,
         "lto": description.lto,
         "pre_link": description.pre_link,

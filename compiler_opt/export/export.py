@@ -78,7 +78,9 @@ def export(
         ):
             (draft / name).write_bytes(os.fsencode(shlex.join(flags) + "\n"))
         description = layout.Description(layout.FORMAT_VERSION, aot.TRIPLE, checked.clang)
-        files.write_json(draft / layout.DESCRIPTION, msgspec.to_builtins(description))
+        files.write_json(
+            draft / layout.DESCRIPTION, msgspec.to_builtins(description) | kinds.EXPORT.as_json
+        )
         with rule.new_folder(out, kinds.EXPORT, force) as partial:
             _copy(draft, partial)
     return result

@@ -1,4 +1,4 @@
-# Written by `compiler-opt launcher`.
+# @MARK@.
 #
 # Keep it beside @LAUNCHER@. Including it applies the policy to the targets of the including
 # directory and of those below it. To choose the targets, set a list first:

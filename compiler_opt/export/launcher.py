@@ -47,7 +47,7 @@ def launcher(
     module = path.parent / f"{path.name}.cmake"
     if re.search(r'[";$\\\n]|\]==\]', path.name):
         raise CompilerOptError(f"CMake cannot run a launcher named {path.name}", "use policy-cc")
-    outputs = ((path, kinds.LAUNCHER), (module, kinds.LAUNCHER_MODULE))
+    outputs = ((path, kinds.LAUNCHER), (module, kinds.CMAKE_MODULE))
     rule.require_replaceable(*outputs, inputs=[stored_at(policy)], force=force)
     loaded = policy if isinstance(policy, Policy) else load_policy(policy)
     _require_llvm_features(loaded, "this policy" if loaded is policy else f"the policy {policy}")

@@ -119,7 +119,8 @@ def _name_by_contents(written: Plugin) -> None:
 def cmake_template(name: str) -> str:
     """The text of a CMake module of this folder, with the functions that choose its targets."""
     folder = Path(__file__).parent
-    return (folder / name).read_text().replace("@TARGETS@", (folder / "targets.cmake").read_text())
+    text = (folder / name).read_text().replace("@MARK@", kinds.CMAKE_MODULE.mark)
+    return text.replace("@TARGETS@", (folder / "targets.cmake").read_text())
 
 
 def _require_active(llvm: Llvm, policy: Policy, path: Path, limits: process.Limits) -> None:

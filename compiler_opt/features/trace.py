@@ -30,6 +30,7 @@ from compiler_opt.features.spec import (
     Source,
     feature_set,
 )
+from compiler_opt.outputs import kinds
 from compiler_opt.quiet_tf import tf
 
 FORMAT_VERSION = 1
@@ -82,7 +83,9 @@ def _encode(episode: Episode, features: Sequence[Feature], spec: str) -> bytes:
         encode = functools.partial(_encode_step, _is_float(feature))
         steps = b"".join(map(encode, *columns[feature.name].T.tolist()))
         example.feature_lists.feature_list[feature.name].MergeFromString(steps)
-    return bytes(example.SerializeToString(deterministic=True))
+    marked = tf.train.SequenceExample()  # it comes first, so that the mark is at the file's start
+    marked.context.feature["generator"].bytes_list.value.append(kinds.TRACE.mark.encode())
+    return bytes(marked.SerializeToString() + example.SerializeToString(deterministic=True))
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -27,7 +27,9 @@ _GREATEST = float(np.finfo(np.float32).max)
 def save_vocabulary(vocabulary: Vocabulary, folder: files.StrPath, *, force: bool = False) -> None:
     """Replaces the vocabulary in the folder. Labels and the reward are never written."""
     with rule.new_folder(folder, kinds.VOCABULARY, force) as partial:
-        files.write_json(partial / _DESCRIPTION, {"format_version": FORMAT_VERSION})
+        files.write_json(
+            partial / _DESCRIPTION, {"format_version": FORMAT_VERSION, **kinds.VOCABULARY.as_json}
+        )
         for name in vocabulary.keys() - NOT_INPUTS.keys():
             lines = (np.format_float_positional(x, trim="-") + "\n" for x in vocabulary[name])
             (partial / f"{name}{_SUFFIX}").write_text("".join(lines))

@@ -1,112 +1,82 @@
-"""Each kind of file and folder that a command writes, and how to tell that it did."""
+"""Each kind of file and folder that a command writes, and how to tell that it did.
+
+Everything carries one mark, such as "compiler-opt 0.2.0 wrote this plugin". A file holds it, and a
+folder holds it in a manifest. Only formats without room for a remark are known by their header.
+"""
 
 from __future__ import annotations
 
-import json
 import mmap
 import re
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from compiler_opt import __version__
+from compiler_opt.outputs import unmarked
+
+_MARK_WITHIN = 1 << 12  # bytes from the start, in all but ELF files
 
 
 @dataclass(frozen=True)
-class File:
-    """A file that is known by its content."""
+class Kind:
+    name: str  # for the mark and for messages
 
-    name: str  # for messages
-    signature: bytes  # a regular expression that matches from the first byte
+    @property
+    def mark(self) -> str:
+        return f"compiler-opt {__version__} wrote this {self.name}"
+
+    @property
+    def as_json(self) -> dict[str, str]:
+        """The mark, as a key of a JSON object."""
+        return {"generator": self.mark}
+
+
+@dataclass(frozen=True)
+class File(Kind):
+    header: bytes = b""  # a regular expression, for a format that cannot hold the mark
 
     def describes(self, path: Path) -> bool:
+        """Whether this or another release wrote `path`, as a file of this kind."""
         if not path.is_file() or not path.stat().st_size:
             return False
+        mark = re.compile(rb"compiler-opt [\w.+]+ wrote this %b\b" % self.name.encode())
+        header = self.header or unmarked.FILES.get(self.name)
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-            return bool(re.match(self.signature, content, re.DOTALL))
+            end = len(content) if content[:4] == b"\x7fELF" else _MARK_WITHIN
+            return bool(
+                mark.search(content, 0, end) or (header and re.match(header, content, re.S))
+            )
 
 
 @dataclass(frozen=True)
-class Folder:
+class Folder(Kind):
     """A folder that holds a manifest: the list of the files that we wrote in it."""
 
-    name: str
     reserved: tuple[str, ...]  # patterns of the names that writing it may need
-    # Our files in a folder of release 0.1, which wrote no manifest.
-    unlisted: Callable[[Path], Iterable[str]] = lambda _: ()
 
     @property
     def manifest(self) -> str:
         return f".compiler-opt-{self.name}"
 
 
-_VERSIONED = rb'\{\s*"format_version": \d+'
-_BUCKETS = File("bucket list", rb"[-\d.\n]+\Z")
-_POLICY_JSON = File("policy", _VERSIONED + rb',\s*"features": .*?"follows_heuristic": ')
-_EXPORT_JSON = File("export", _VERSIONED + rb',\s*"aot_triple": ')
-_VOCABULARY_JSON = File("vocabulary", _VERSIONED + rb"\s*\}\s*\Z")
-_POLICY_FILES = ("policy.json", "arrays.npz")
-_EXPORT_FILES = (
-    *("export.json", "cmake_flags.txt", "output_spec.json", "model.tflite"),
-    *("saved_model.pb", "fingerprint.pb", "assets"),
-    *("variables", "variables/variables.index", "variables/variables.data-00000-of-00001"),
-    *("aot", "aot/InlinerSizeModel.h", "aot/InlinerSizeModel.o"),
-    *("source_policy", *(f"source_policy/{name}" for name in _POLICY_FILES)),
-)
-
-
-def _unlisted_policy(folder: Path) -> Iterable[str]:
-    return _POLICY_FILES if _POLICY_JSON.describes(folder / "policy.json") else ()
-
-
-def _unlisted_export(folder: Path) -> Iterable[str]:
-    return _EXPORT_FILES if _EXPORT_JSON.describes(folder / "export.json") else ()
-
-
-def _unlisted_vocabulary(folder: Path) -> Iterable[str]:
-    if _VOCABULARY_JSON.describes(folder / "vocabulary.json"):
-        yield "vocabulary.json"
-        yield from (path.name for path in folder.glob("*.buckets") if _BUCKETS.describes(path))
-
-
-def _unlisted_corpus(folder: Path) -> Iterable[str]:
-    if (folder / ".stamps").is_dir():
-        description: Any = json.loads((folder / "corpus_description.json").read_bytes())
-        # Any other key was added by hand.
-        if description.keys() <= {"version", "has_thinlto", "modules", "projects", "lto"}:
-            yield "corpus_description.json"
-        for module in description["modules"]:
-            yield from (module + suffix for suffix in (".bc", ".cmd", ".thinlto.bc"))
-        for hidden in (".stamps", ".profiles"):
-            yield hidden
-            for path in (folder / hidden).glob("*"):
-                if re.fullmatch(r"[0-9a-f]{32}(\.json|\.ir)?", path.name):
-                    yield f"{hidden}/{path.name}"
-
-
 CORPUS = Folder(
-    "corpus",
-    ("corpus_description.json", "projects.json", "*.bc", "*.cmd", "clang-for-gcc*"),
-    _unlisted_corpus,
+    "corpus", ("corpus_description.json", "projects.json", "*.bc", "*.cmd", "clang-for-gcc*")
 )
-EXPORT = Folder("export", _EXPORT_FILES, _unlisted_export)
-POLICY = Folder("policy", _POLICY_FILES, _unlisted_policy)
-VOCABULARY = Folder("vocabulary", ("vocabulary.json", "*.buckets"), _unlisted_vocabulary)
+EXPORT = Folder("export", unmarked.EXPORT_FILES)
+POLICY = Folder("policy", unmarked.POLICY_FILES)
+VOCABULARY = Folder("vocabulary", ("vocabulary.json", "*.buckets"))
 
-CMAKE_MODULE = File("CMake module", rb"# Written by `compiler-opt plugin`")
-DRAWING = File("drawing", rb"<svg xmlns=.{,8192}?\n  \.lost rect \{")
-LAUNCHER = File("launcher", rb"\x7fELF.*?Written by `compiler-opt launcher`")
-LAUNCHER_MODULE = File("CMake module", rb"# Written by `compiler-opt launcher`")
-PLUGIN = File("plugin", rb"\x7fELF.*?by the compiler-opt policy")
-RECORDING = File("recording of a build", rb'\{\s*"version": \d+,\s*"folder": .*?"commands": ')
-REPORT = File(
-    "report",
-    rb'\s*<!DOCTYPE html>.{,65536}?(class="eyebrow">|name="generator" content=")compiler-opt\b',
-)
+CMAKE_MODULE = File("CMake module")
+DRAWING = File("drawing")
+LAUNCHER = File("launcher")
+PLUGIN = File("plugin")
+RECORDING = File("recording of a build")
+REPORT = File("report")
+RUN_RECORD = File("record of a run")
+TRACE = File("trace")
 SAVINGS_TABLE = File("table of savings", rb'"policy","project",[^\n]*"heuristic_linked"')
 SIZES_TABLE = File("table of sizes", rb'"module","heuristic_object","policy_object"')
-TRACE = File("trace", rb'.{5}\0\0\0.{4}\n.{,4096}?\n\x08features\x12.{,16}?\[\["')
 
-RUN_RECORD = File("record of a run", _VERSIONED + rb',\s*"(command|algorithm)": ')
 _SNAPSHOT = File("snapshot", rb"PK\x03\x04.{26}header\.npy")
 # By name, what `train` and `tune` write in a run folder, and what `run` does.
 TRAINING_RUN: dict[str, File | Folder] = {
@@ -124,6 +94,6 @@ WHOLE_RUN: dict[str, File | Folder] = TRAINING_RUN | {
     "policy.so": PLUGIN,
     "policy.cmake": CMAKE_MODULE,
     "policy-cc": LAUNCHER,
-    "policy-cc.cmake": LAUNCHER_MODULE,
+    "policy-cc.cmake": CMAKE_MODULE,
     "report.html": REPORT,
 }

@@ -21,6 +21,7 @@ import msgspec
 
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import unmarked
 from compiler_opt.outputs.kinds import File, Folder
 
 FORMAT_VERSION = 1
@@ -216,14 +217,16 @@ def _listed(folder: Path, kind: Folder) -> dict[str, str]:
     with contextlib.suppress(CompilerOptError):
         return files.decode(files.read_json(path), _Manifest, path, newest=FORMAT_VERSION).files
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        return dict.fromkeys(kind.unlisted(folder), _UNCHECKED)
+        return dict.fromkeys(unmarked.files_in(folder, kind.name), _UNCHECKED)
     return {}
 
 
 def _write_manifest(folder: Path, kind: Folder, listed: Mapping[str, str]) -> None:
     with files.new_file(folder / kind.manifest) as partial:
         partial.write_text(
-            json.dumps({"format_version": FORMAT_VERSION, "files": listed}, indent=0)
+            json.dumps(
+                {"format_version": FORMAT_VERSION, **kind.as_json, "files": listed}, indent=0
+            )
         )
 
 

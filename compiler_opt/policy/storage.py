@@ -121,7 +121,7 @@ def save_policy(policy: Policy, folder: files.StrPath, *, force: bool = False) -
     """Writes the policy as users commit it: without the names of their folders."""
     description, arrays = to_data(anonymous(policy))
     with rule.new_folder(folder, kinds.POLICY, force) as partial:
-        files.write_json(partial / DESCRIPTION, description)
+        files.write_json(partial / DESCRIPTION, description | kinds.POLICY.as_json)
         save_arrays(partial / _ARRAYS, arrays, level=6)
 
 

@@ -11,6 +11,7 @@ import jinja2
 from compiler_opt import files
 from compiler_opt.export.graph.nodes import CONSTANT, INPUT, VARIABLE
 from compiler_opt.export.inspect import Inspection, Op
+from compiler_opt.outputs import kinds
 
 _BOX_HEIGHT, _ROW, _GAP, _MARGIN, _TOP = 32, 40, 36, 16, 72
 _LETTER = 6.7  # the width of one, in the template's 11 px monospace font
@@ -37,6 +38,7 @@ def write_svg(inspection: Inspection, out: files.StrPath) -> None:
     edges = [_curve(boxes[p], boxes[op.name]) for op in ops for p in op.predecessors if p in boxes]
     template = Path(__file__).with_name("drawing.svg.jinja").read_text()
     text = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
+        mark=kinds.DRAWING.mark,
         title=_visible(inspection.model),
         totals=f"{inspection.parameters:,} parameters, {inspection.macs:,} multiply-accumulates",
         width=round(max(x, 640)),

@@ -81,6 +81,7 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
     symbols += wording.chain_symbols(evaluation.chains)
     return {
         "title": ", ".join(titles[:4]) + (" and more" if len(titles) > 4 else ""),
+        "mark": kinds.REPORT.mark,
         "measure": wording.measure(evaluation),
         "caveat": caveat,
         "stages": wording.stages(evaluation),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.llvm import Llvm, install_command
 from compiler_opt.toolchain.settings import PluginSettings
@@ -64,7 +65,8 @@ def _link(llvm: Llvm, settings_source: str, model: bytes, out: Path) -> None:
     with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
         Path(scratch, "model.bin").write_bytes(model)
         inputs = [SOURCES / settings_source, core, *_users_objects(llvm)]
-        _build(llvm, ["-shared", "-s", *inputs, "-o", "plugin.so"], Path(scratch))
+        mark = f'-DMARK="{kinds.PLUGIN.mark}"'
+        _build(llvm, ["-shared", "-s", mark, *inputs, "-o", "plugin.so"], Path(scratch))
         shutil.copy(Path(scratch, "plugin.so"), out)
 
 

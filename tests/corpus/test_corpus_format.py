@@ -204,7 +204,7 @@ def test_files_as_editors_save_them(stored, llvm):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3}, "has version 3"),
+        ({"version": 99}, "has version 99"),
         ({"version": float("nan")}, "Expected `int`, got `float` - at `$.version`"),
         ({"modules": []}, "lists no modules"),
         ({"modules": MODULE}, "Expected `array`, got `str` - at `$.modules`"),

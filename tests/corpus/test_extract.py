@@ -11,6 +11,7 @@ from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.extract import extract, extract_units
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import feature_set
+from compiler_opt.outputs import kinds
 from compiler_opt.policy import blob
 from compiler_opt.toolchain.compile import PluginAdvisor, compile_module
 from compiler_opt.toolchain.llvm import find_llvm
@@ -179,6 +180,7 @@ def test_units_in_memory_are_all_or_nothing(tree, out):
     }
     assert json.loads((out / "projects.json").read_text()) == {
         "version": 1,
+        "generator": kinds.CORPUS.mark,
         "projects": {"p": ["p/b.c", "p/a.c"]},
     }
 

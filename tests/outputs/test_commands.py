@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from compiler_opt import api
+from compiler_opt import __version__, api
 from compiler_opt.outputs import kinds
 from compiler_opt.toolchain import plugin_build
 
@@ -50,6 +50,27 @@ def test_a_file_is_replaced_only_by_force_and_is_then_known(cli, name):
     assert [path.read_bytes() for path in Path().iterdir()] == [mine]
     assert cli(*command, name, "--force").status == 0
     assert [other for other, *_ in FILES.values() if other.describes(Path(name))] == [kind]
+    assert kind.header or kind.mark.encode() in Path(name).read_bytes()
+
+
+def test_the_version_is_printed_and_stands_in_a_folders_description(cli):
+    assert cli("--version").out == f"compiler-opt {__version__}\n"
+    assert cli("vocab", TRACE, "--out", "v").status == 0
+    assert f"compiler-opt {__version__} " in Path("v/vocabulary.json").read_text()
+    Path("v", kinds.VOCABULARY.manifest).unlink()  # as `cp v/* w` would
+    assert cli("vocab", TRACE, "--out", "v").status == 0
+
+
+def test_a_file_of_any_release_is_known():
+    assert kinds.TRACE.describes(TRACE)
+    assert kinds.RECORDING.describes(FIXTURES / "recording-v1/build_commands.json")
+    for first_line, known in {
+        "# Written by `compiler-opt plugin`.": True,
+        "# compiler-opt 7.1.0 wrote this CMake module.": True,
+        "# compiler-opt 7.1.0 wrote this plugin.": False,
+    }.items():
+        Path("a.cmake").write_text(first_line)
+        assert kinds.CMAKE_MODULE.describes(Path("a.cmake")) == known
 
 
 @pytest.mark.parametrize("command", FOLDERS, ids=lambda command: command[0])

@@ -90,7 +90,7 @@ def record(
             "clean the build first: only what is really rebuilt is seen",
         )
     stored = _Stored(VERSION, folder, [_Command(e.directory, e.words) for e in entries])
-    files.write_json(path, msgspec.to_builtins(stored))
+    files.write_json(path, kinds.RECORDING.as_json | msgspec.to_builtins(stored))
     artefacts = tuple(os.path.relpath(output, folder) for output in steps.links)
     return Recording(path.parent, status, len(steps.compiles), len(steps.archives), artefacts)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.outputs import kinds
 from compiler_opt.toolchain import plugin_build, process
 from compiler_opt.toolchain.llvm import Llvm
 
@@ -50,7 +51,7 @@ def _compilers(llvm: Llvm) -> Iterator[list[str]]:
 def _build(compiler: list[str], policy: bytes, out: Path) -> None:
     what = f"build the launcher with {shlex.join(compiler)}"
     maps = [f"-ffile-prefix-map={folder}=." for folder in (SOURCES, _NETWORK.parent)]
-    command = [*compiler, *_FLAGS, *maps, f"-I{_NETWORK.parent}"]
+    command = [*compiler, *_FLAGS, *maps, f"-I{_NETWORK.parent}", f'-DMARK="{kinds.LAUNCHER.mark}"']
 
     def compile_core(path: Path) -> None:
         # As one unit, because parsing the C++ library's headers is most of the time.

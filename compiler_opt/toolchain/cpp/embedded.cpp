@@ -1,6 +1,9 @@
 // Settings of a deployed plugin: the policy is linked in, and nothing is read.
 #include "model.h"
 
+// The build defines MARK, by which compiler-opt knows its own files.
+asm(".ident \"" MARK "\"");
+
 // The build puts model.bin in the working directory.
 asm(".section .rodata\n"
     ".balign 8\n"

@@ -17,9 +17,9 @@ using namespace compiler_opt;
 
 namespace {
 
-// `compiler-opt launcher` knows its own files by the first line.
-const char *const Usage =
-    "Written by `compiler-opt launcher`.\n"
+// The build defines MARK, by which compiler-opt knows its own files.
+const char *const Usage = MARK
+    ".\n"
     "Runs a clang, and decides its inlining at -Oz and -Os from a policy.\n\n"
     "usage: %s [--verbose] COMPILER [ARGUMENT...]\n";
 
