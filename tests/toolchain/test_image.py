@@ -178,6 +178,33 @@ def test_a_library_from_gcc_is_read_as_llvms_tools_read_it(llvm, tmp_path, libra
     assert names(image, (f for f in whole if image.bodies[f].frame != frames[f])) == set()
 
 
+@pytest.mark.parametrize("target", ["m0", "m4", "a32", "a64", "rv32"])
+def test_a_register_that_held_a_constant_may_come_to_hold_a_pointer(llvm, tmp_path, target):
+    source = """
+    volatile int port;
+    CALLED void one(void) { port = 1; }
+    CALLED void two(void) { port = 2; }
+    void picks(int x) { (x ? one : two)(); STEP; }
+    typedef void Step(void **, int *, int);
+    void threads(void **next, int *state) { ((Step *)*next)(next + 1, state, state[4000]); STEP; }
+    void reset(void) {}
+    """
+    image = link_image(llvm, tmp_path, source, *TARGETS[target])
+    for body in (image.bodies[index(image, name)] for name in ("picks", "threads")):
+        assert body.calls_pointer and not body.calls
+
+
+def test_padding_after_assembly_is_no_call(llvm, tmp_path):
+    source = r"""
+    void reset(void) { __asm__(".rept 60; nop; .endr"); }
+    __asm__(".section .text.zz,\"ax\"; .thumb_func; bare: bx lr");
+    __asm__(".section .text.zzz,\"ax\"; .balign 16; .thumb_func; after: bx lr");
+    """
+    image = link_image(llvm, tmp_path, source, script="SECTIONS { .text : { *(SORT(.text*)) } }")
+    bare = image.functions[index(image, "bare")]
+    assert bare.end - bare.start > 2 and not image.bodies[index(image, "bare")].sites
+
+
 def test_registers_that_a_routine_saves_count_for_its_caller(llvm, tmp_path):
     flags = ("--target=riscv32", *RV32, "-msave-restore")
     image = link_image(llvm, tmp_path, SHAPES, *flags, rv32_libgcc())

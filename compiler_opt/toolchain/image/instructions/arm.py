@@ -15,6 +15,7 @@ from compiler_opt.toolchain.image.instructions.events import (
     SWITCH,
     Code,
     Events,
+    Match,
     Section,
     count,
     rotated,
@@ -22,6 +23,7 @@ from compiler_opt.toolchain.image.instructions.events import (
 
 _LR, _PC = 14, 15
 _ALWAYS = 14  # a condition
+_PADDING = 0xD4D4  # lld's; it reads as a branch, and a function with no size takes it in
 
 
 def thumb(section: Section) -> Events:
@@ -38,14 +40,15 @@ def thumb(section: Section) -> Events:
 
 
 def _thumb_constants(code: Code, section: Section) -> None:
-    for load in (
-        "0110 1... .... .ddd",
-        "0101 100. .... .ddd",
-        "1001 1ddd .... ....",
-        "0100 0110 d... .ddd",  # mov
-        "1111 1000 .101 .... dddd .... .... ....",
-    ):
-        code.write(m := code.find(load), m["d"])
+    code.forget(
+        *("0110 1... .... .ddd", "0101 100. .... .ddd", "1001 1ddd .... ...."),  # ldr
+        *("0100 01.0 d... .ddd", "0001 1... .... .ddd", "001. 0ddd .... ...."),  # mov, add, sub
+        "1111 1000 .101 .... dddd .... .... ....",  # ldr.w
+        *(f"1110 100. .1.1 .... {pair} .... ...." for pair in ("dddd ....", ".... dddd")),  # ldrd
+        "1110 101. .... .... 0... dddd .... ....",  # arithmetic on registers
+    )
+    for several in ("1100 1... rrrr rrrr", "1110 100. .0.1 .... ...r rrrr rrrr rrrr"):  # ldm
+        _forget_listed(code, code.find(several))
     code.write(code.find("1111 0... .... .... 11.. .... .... ...."), 0)  # a call's result
     m = code.find("0100 1ddd iiii iiii")  # ldr, from the literal pool
     code.write(m, m["d"], section.words_at((m.at + 4 & ~3) + 4 * m["i"], 4))
@@ -57,6 +60,12 @@ def _thumb_constants(code: Code, section: Section) -> None:
     code.write(m, m["d"], m["ai"], whole=False)
     m = code.find("1111 0i10 1100 aaaa 0iii dddd iiii iiii")  # movt
     code.write(m, m["d"], code.read(m, m["d"]) & ~0xFFFF0000 | m["ai"] << 16)
+
+
+def _forget_listed(code: Code, m: Match) -> None:
+    listed = m["r"]
+    for register in range(_LR):
+        code.write(m.where(listed >> register & 1 == 1), register)
 
 
 def _thumb_stack(code: Code) -> None:
@@ -91,7 +100,7 @@ def _thumb_control(code: Code) -> None:
     m = m.where(m["c"] < _ALWAYS)
     code.add(m, BRANCH, m.at + 4 + 2 * m.signed("skjib"))
     m = code.find("1101 cccc iiii iiii")
-    m = m.where(m["c"] < _ALWAYS)
+    m = m.where((m["c"] < _ALWAYS) & (m["ci"] != _PADDING & 0xFFF))
     code.add(m, BRANCH, m.at + 4 + 2 * m.signed("i"))
     code.add(m := code.find("1011 .0i1 iiii i..."), BRANCH, m.at + 4 + 2 * m["i"])  # cbz, cbnz
     code.add(m := code.find("1110 0iii iiii iiii"), JUMP, m.at + 4 + 2 * m.signed("i"))
@@ -108,8 +117,9 @@ def _thumb_control(code: Code) -> None:
 
 def a32(section: Section) -> Events:
     code = Code.of_words(section)
-    code.write(m := code.find(".... 01.. .0.1 .... dddd .... .... ...."), m["d"])  # ldr
-    code.write(m := code.find(".... 0001 1010 0000 dddd .... .... ...."), m["d"])  # mov
+    for operation in ("01.. .0.1", "0001 1010", "0000 1000"):  # ldr, mov, add
+        code.forget(f".... {operation} .... dddd .... .... ....")
+    _forget_listed(code, code.find(".... 100. .0.1 .... ...r rrrr rrrr rrrr"))  # ldm
     code.write(code.find(".... 1011 .... .... .... .... .... ...."), 0)  # a call's result
     m = code.find(".... 0101 u001 1111 dddd iiii iiii iiii")  # ldr, from the literal pool
     literal = section.words_at(m.at + 8 + (2 * m["u"] - 1) * m["i"], 4)
@@ -165,8 +175,11 @@ def _under_conditions(code: Code, conditional: np.ndarray) -> Events:
 
 def a64(section: Section) -> Events:
     code = Code.of_words(section)
-    code.write(m := code.find("1111 100. 01.. .... .... .... ...d dddd"), m["d"])  # ldr
-    code.write(m := code.find("1010 1010 000. .... 0000 0011 111d dddd"), m["d"])  # mov
+    code.forget(
+        "1111 100. 01.. .... .... .... ...d dddd",  # ldr
+        *(f"1010 100. .1.. .... .{pair}" for pair in ("... .... ...d dddd", "ddd dd.. .... ....")),
+        "1... 101. .... .... .... .... ...d dddd",  # arithmetic on registers, mov and csel
+    )
     code.write(code.find("1001 01.. .... .... .... .... .... ...."), 0)  # a call's result
     m = code.find("0101 1000 iiii iiii iiii iiii iiid dddd")  # ldr, from the literal pool
     code.write(m, m["d"], section.words_at(m.at + 4 * m.signed("i"), 8))

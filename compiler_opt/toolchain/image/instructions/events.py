@@ -127,15 +127,21 @@ class Code:
         if whole:
             self._taken[match.index] = value
 
+    def forget(self, *patterns: str) -> None:
+        """These write an unknown value to register `d`. A later `write` may know better."""
+        for pattern in patterns:
+            self.write(match := self.find(pattern), match["d"])
+
     def read(self, match: Match, register: Any) -> Ints:
         """What the register holds before each instruction, by the writes noted so far."""
         return self._last_write(match, register)[1]
 
     def add_through(self, match: Match, kind: Any, register: Any, offset: Any = 0) -> None:
-        """A call or jump to the address in a register."""
+        """A call or jump to the address in a register. Add the direct branches first."""
         written, value = self._last_write(match, register)
-        self._taken[written[is_known(value)]] = UNKNOWN
-        self.add(match, kind, np.where(is_known(value), value + offset & self._mask, UNKNOWN))
+        known = is_known(value) & ~self._is_bypassed(written, match.index)
+        self._taken[written[known]] = UNKNOWN
+        self.add(match, kind, np.where(known, value + offset & self._mask, UNKNOWN))
 
     def add_growth(self, match: Match, register: Any, sign: Any) -> None:
         """The stack grows by `sign` times a register."""
@@ -154,6 +160,17 @@ class Code:
         index, kinds, values = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(index, kind="stable")
         return Events(self.at[index[order]], kinds[order], values[order])
+
+    def _is_bypassed(self, written: Ints, used: Ints) -> NDArray[np.bool_]:
+        """Whether a branch leads past each write to its use, as in `(x ? f : g)()`."""
+        if not len(used):
+            return used < 0
+        sources, kinds, values = map(np.concatenate, zip(*self._events, strict=True))
+        branches = (kinds == BRANCH) | (kinds == JUMP)
+        earliest = np.full(len(self.at) + 1, len(self.at))  # branch to each instruction
+        np.minimum.at(earliest, np.searchsorted(self.at, values[branches]), sources[branches])
+        spans = np.column_stack([written, used]).ravel() + 1
+        return np.minimum.reduceat(earliest, spans)[::2] < written
 
     def _last_write(self, match: Match, register: Any) -> tuple[Ints, Ints]:
         """The instruction that last wrote the register, and its value."""

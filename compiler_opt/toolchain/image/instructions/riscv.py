@@ -37,7 +37,7 @@ def _short(code: Code, pattern: str) -> Match:
 
 
 def _constants(code: Code) -> None:
-    code.write(m := code.find("." * 20 + "ddddd 0000011"), m["d"])  # loads
+    code.forget("." * 20 + "ddddd 0000011", "." * 20 + "ddddd 0110011")  # loads, and arithmetic
     code.write(m := _short(code, "01. ... ... .. ddd 00"), m["d"] + 8)
     code.write(m := _short(code, "01. . ddddd ..... 10"), m["d"])
     m = _short(code, "100 . ddddd sssss 10")  # c.mv, c.add
