@@ -25,25 +25,25 @@ if TYPE_CHECKING:
     from compiler_opt.features.vocab import vocab as vocab
     from compiler_opt.hyperparameters import configured as configured
     from compiler_opt.learn.shrink import shrink as shrink
-    from compiler_opt.learn.train import train as train
-    from compiler_opt.learn.tune import tune as tune
+    from compiler_opt.learn.trace import trace as trace
     from compiler_opt.learn.warmstart import warmstart as warmstart
-    from compiler_opt.pipeline import adapt as adapt
-    from compiler_opt.pipeline import demo as demo
-    from compiler_opt.pipeline import run as run
     from compiler_opt.report.html import report as report
     from compiler_opt.rollout.evaluate import evaluate as evaluate
-    from compiler_opt.rollout.trace import trace as trace
+    from compiler_opt.run.commands import adapt as adapt
+    from compiler_opt.run.commands import demo as demo
+    from compiler_opt.run.commands import run as run
+    from compiler_opt.run.commands import train as train
+    from compiler_opt.run.commands import tune as tune
     from compiler_opt.toolchain.workers import Workers as Workers
 
 _HOMES = {
     "CheckError": "export.checks.findings",
     "CompilerOptError": "errors",
     "Workers": "toolchain.workers",
-    "adapt": "pipeline",
+    "adapt": "run.commands",
     "check": "export.check",
     "configured": "hyperparameters",
-    "demo": "pipeline",
+    "demo": "run.commands",
     "doctor": "doctor",
     "evaluate": "rollout.evaluate",
     "explain": "attribution.explain",
@@ -56,11 +56,11 @@ _HOMES = {
     "record": "corpus.builds.recording",
     "public_projects": "corpus.catalogue",
     "report": "report.html",
-    "run": "pipeline",
+    "run": "run.commands",
     "shrink": "learn.shrink",
-    "trace": "rollout.trace",
-    "train": "learn.train",
-    "tune": "learn.tune",
+    "trace": "learn.trace",
+    "train": "run.commands",
+    "tune": "run.commands",
     "vocab": "features.vocab",
     "warmstart": "learn.warmstart",
 }

@@ -11,9 +11,9 @@ import pytest
 from absl.testing import flagsaver
 
 from compiler_opt.features.spec import LLVM_FEATURES, NEWER_THAN_ML_COMPILER_OPT, NOT_INPUTS
-from compiler_opt.learn.run.result import load_result
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.quiet_tf import tf
+from compiler_opt.report.result import load_result
 
 TOOLS = Path(__file__).parents[1] / "tools"
 ALL = [feature.name for feature in LLVM_FEATURES]

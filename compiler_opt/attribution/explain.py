@@ -18,9 +18,10 @@ from compiler_opt.policy.importance import Importance, Influence, influences, ra
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import load_policy
-from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.failures import Failures
-from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.decided import decided
+from compiler_opt.rollout.evaluate import as_deployed
+from compiler_opt.rollout.linking import build_cost, count_modules
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
 from compiler_opt.toolchain.cxx_names import short_name, without_templates
@@ -80,23 +81,17 @@ def explain(
     counts = np.zeros(4, int)
     with open_pool(workers) as pool:
         search = None if function is None else _Search(function, policy, pool.llvm)
-        modules = [m for project in load_projects(corpora, pool.llvm) for m in project.modules]
-        advisor = advisor_for(pool.llvm, policy)
-        failures = Failures(len(modules))
-        with progress.stage("recording decisions", len(modules)) as stage:
-            outcomes = pool.run(Job(module, advisor) for module in modules)
-            for module, outcome in zip(modules, outcomes, strict=True):
-                stage.advance()
-                compiled = failures.screen(outcome)
-                if compiled is None or compiled.decisions is None:
-                    continue
-                log = compiled.decisions
+        projects = load_projects(corpora, pool.llvm)
+        builder = Builder(pool, count_modules(projects))
+        with progress.stage("recording decisions", build_cost(projects)) as builder.stage:
+            for unit in decided(builder, projects, [as_deployed(pool.llvm, policy)]):
+                log = unit.log
                 ours, theirs = log.sites["inline"], log.sites["heuristic"]
                 counts += (len(log), ours.sum(), theirs.sum(), (ours != theirs).sum())
                 if len(log):
                     sample.add(log.select(policy.used_names))
                 if search:
-                    search.add(module.name, log)
+                    search.add(unit.name, log)
     decisions, policy_inlines, heuristic_inlines, disagreements = counts.tolist()
     if not decisions:
         raise CompilerOptError(
@@ -114,7 +109,7 @@ def explain(
         unused=tuple(sorted(policy.unused)),
         function=function,
         call_sites=search.result() if search else (),
-        set_aside=failures.set_aside,
+        set_aside=builder.failures.set_aside,
     )
 
 

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.pipeline import adapt
+    from compiler_opt.run.commands import adapt
 
     names = ("icf", "max_frame_growth", "link_round", "cold_only", "force")
     result = adapt(

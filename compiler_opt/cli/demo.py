@@ -15,6 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.pipeline import demo
+    from compiler_opt.run.commands import demo
 
     return finish(arguments, demo(arguments.out, **pipeline_options(arguments)))

@@ -10,7 +10,7 @@ from compiler_opt.cli import launcher, options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
 
 if TYPE_CHECKING:
-    from compiler_opt.pipeline import RunResult
+    from compiler_opt.run.commands import RunResult
 
 EXAMPLE = "compiler-opt run build --out inlining"
 
@@ -53,9 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt import pipeline
+    from compiler_opt.run import commands
 
-    result = pipeline.run(
+    result = commands.run(
         arguments.source,
         arguments.out,
         cold_only=arguments.cold_only,

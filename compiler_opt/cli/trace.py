@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from compiler_opt.cli import options
 
 if TYPE_CHECKING:
-    from compiler_opt.rollout.trace import TraceResult
+    from compiler_opt.learn.trace import TraceResult
 
 EXAMPLE = "compiler-opt trace corpus --out trace.tfrecord"
 
@@ -38,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from compiler_opt.learn.trace import trace
     from compiler_opt.outputs import kinds, rule
     from compiler_opt.report.spreadsheet import module_sizes_csv
-    from compiler_opt.rollout.trace import trace
 
     outputs = (arguments.out, kinds.TRACE), (arguments.csv, kinds.SIZES_TABLE)
     rule.require_replaceable(*outputs, force=arguments.force)

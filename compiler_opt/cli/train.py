@@ -11,7 +11,7 @@ from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.rollout.budget import DEFAULT_COMPILES
 
 if TYPE_CHECKING:
-    from compiler_opt.learn.run.result import TrainResult
+    from compiler_opt.report.result import TrainResult
 
 EXAMPLE = "compiler-opt train corpus --features extended --compiles 2000 --out run"
 
@@ -96,8 +96,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.learn.train import train
     from compiler_opt.report.training import show_training
+    from compiler_opt.run.commands import train
 
     result = train(
         arguments.corpora, arguments.out, vocab=arguments.vocab, **learning_options(arguments)

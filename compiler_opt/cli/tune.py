@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.learn.tune import tune
     from compiler_opt.report.training import show_training
+    from compiler_opt.run.commands import tune
 
     result = tune(arguments.corpora, arguments.policy, arguments.out, **budget_options(arguments))
     options.emit(arguments, result, lambda _: show_training(result, arguments.out))

@@ -48,7 +48,7 @@ def is_corpus(path: files.StrPath) -> bool:
     return any(_bare_files(folder))
 
 
-def load_projects(corpora: Sequence[files.StrPath], llvm: Llvm) -> list[Project]:
+def load_projects(corpora: files.StrPath | Sequence[files.StrPath], llvm: Llvm) -> list[Project]:
     """The projects of these corpora, each under a name of its own."""
     if isinstance(corpora, str | os.PathLike):
         corpora = [corpora]

@@ -102,11 +102,11 @@ def plugin(
         _require_active(llvm, policy, new_plugin, workers.limits)
         digest = hashlib.sha256(new_plugin.read_bytes()).hexdigest()
     written = Plugin(path, module, llvm.major, digest, policy.phases is None, policy.cold_only)
-    _name_by_contents(written)
+    name_by_contents(written)
     return written
 
 
-def _name_by_contents(written: Plugin) -> None:
+def name_by_contents(written: Plugin) -> None:
     """Links of earlier policies go, so that an old flag cannot bring old objects from a cache."""
     path, link = written.path, written.named_by_contents
     for old in path.parent.glob(f"{glob.escape(path.stem)}-{'[0-9a-f]' * 16}{path.suffix}"):

@@ -12,15 +12,13 @@ import numpy as np
 
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.format import Project, load_projects
-from compiler_opt.errors import CompilerOptError
+from compiler_opt.errors import CompilerOptError, require_choice
 from compiler_opt.features.quantiles import split_columns
 from compiler_opt.features.spec import Source
 from compiler_opt.files import StrPath
 from compiler_opt.learn.fitting.groups import Cost, fewest_macs, macs
-from compiler_opt.learn.run import selection
-from compiler_opt.learn.run.schedule import count_modules, make_plan
+from compiler_opt.learn.sampling import make_plan
 from compiler_opt.learn.settings import ShrinkingSettings
-from compiler_opt.learn.train import paths, require_choice
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.policy import Policy
@@ -29,10 +27,12 @@ from compiler_opt.policy.storage import load_policy, save_policy, stored_at
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, decisions_of
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.decided import no_decisions
+from compiler_opt.rollout.linking import count_modules
 from compiler_opt.rollout.pool import open_pool
+from compiler_opt.rollout.reuse import rebuild_under
 from compiler_opt.rollout.savings import SetAside
 from compiler_opt.rollout.timing import cpu_seconds
-from compiler_opt.rollout.trace import no_decisions
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.workers import Workers
 
@@ -105,7 +105,7 @@ def shrink(
 
     with open_pool(workers) as pool, progress.stage("shrinking") as stage:
         # As in training, a corpus too large to hold in memory is sampled.
-        projects = make_plan(load_projects(paths(corpora), pool.llvm), (), 1 << 30, seed).judged
+        projects = make_plan(load_projects(corpora, pool.llvm), (), 1 << 30, seed).judged
         builder = Builder(pool, count_modules(projects), icf=icf)
         builder.stage = stage
         search = _Search(builder, original, projects, random)
@@ -155,12 +155,12 @@ class _Search:
             raise no_decisions(count_modules(projects))
 
     def measure(self, policy: Policy) -> Candidate:
-        self._latest = selection.rebuild_under(self._builder, policy, self._latest, self.baseline)
+        self._latest = rebuild_under(self._builder, policy, self._latest, self.baseline)
         # At least half of the room goes to the newest build, which is most like the next.
         sites = self._sites(self._latest)
         earlier = self._random.permutation(self._seen)[: _MOST_EXAMPLES // 2]
         self._seen = self._random.permutation(np.concatenate([sites, earlier]))[:_MOST_EXAMPLES]
-        total = selection.compare(self._builder, self.baseline, self._latest).total
+        total = self._builder.compare(self.baseline, self._latest).total
         return Candidate(
             macs=macs(policy),
             parameters=macs(policy) + sum(layer.bias.size for layer in policy.layers),

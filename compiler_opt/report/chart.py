@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compiler_opt.learn.run.result import Point
+from compiler_opt.report.result import Point
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
 
 WIDTH, HEIGHT = 920, 280

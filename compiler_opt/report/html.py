@@ -13,13 +13,13 @@ import markupsafe
 
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.run.result import FILE, TrainResult, load_result
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.importance import Importance, rank_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
 from compiler_opt.report import chart, wording
 from compiler_opt.report.changes import FunctionChange, function_changes, module_changes
+from compiler_opt.report.result import FILE, TrainResult, load_result
 from compiler_opt.report.text import percent, printable
 from compiler_opt.rollout.savings import Frame
 from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot

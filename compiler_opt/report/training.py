@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from compiler_opt.files import StrPath
-from compiler_opt.learn.run.result import TrainResult
+from compiler_opt.report.result import TrainResult
 from compiler_opt.report.tables import show, show_evaluation
 
 _STOPS = {

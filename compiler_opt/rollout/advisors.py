@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -70,6 +71,23 @@ def advisor_for(
             f"{install_command(llvm.major)}, or keep to LLVM's own features (--features llvm)",
         )
     return channel_advisor(policy, seed=seed)
+
+
+def advisor_digest(advisor: Advisor) -> str:
+    """A hash of everything that `advisor` holds. A file counts by its contents."""
+    digest = hashlib.sha256(type(advisor).__name__.encode())
+    for name, value in vars(advisor).items():
+        if isinstance(value, _NumpyScorer):
+            value = blob.encode(value.policy)
+        elif isinstance(value, Path):
+            value = value.read_bytes()
+        digest.update(ascii((name, _sha256(value) if isinstance(value, bytes) else value)).encode())
+    return digest.hexdigest()
+
+
+@functools.lru_cache(maxsize=8)
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def as_cold_only(policy: Policy | ForeignPolicy) -> Policy:

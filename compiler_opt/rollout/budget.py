@@ -90,24 +90,14 @@ class Budget:
         self.timed = (seconds + time.monotonic() - start, compiles + self.spent - spent)
 
     @contextlib.contextmanager
-    def whatever_the_time(self) -> Iterator[None]:
-        """Lifts the limit on time, for compiles without which earlier ones would be wasted."""
-        in_time, self._in_time = self._in_time, sys.maxsize
+    def uncounted(self) -> Iterator[None]:
+        """For measuring again what an earlier call has paid for, which is usually cached."""
+        total, spent, in_time = self.total, self.spent, self._in_time
+        self.total = self._in_time = sys.maxsize
         try:
             yield
         finally:
-            self._in_time = in_time
-
-    @contextlib.contextmanager
-    def uncounted(self) -> Iterator[None]:
-        """For repairs, which repeat compiles that were paid for and whose results were lost."""
-        total, spent = self.total, self.spent
-        self.total = sys.maxsize
-        try:
-            with self.whatever_the_time():
-                yield
-        finally:
-            self.total, self.spent = total, spent
+            self.total, self.spent, self._in_time = total, spent, in_time
 
     @contextlib.contextmanager
     def reserving(self, compiles: int) -> Iterator[None]:

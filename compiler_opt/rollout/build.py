@@ -30,11 +30,17 @@ class Build:
     linked: Mapping[Link, Linked]
     link_advisor: Advisor = PLAIN  # who decided on inlining in the LTO links
     link_logs: Mapping[Link, Sequence[Decisions]] = field(default_factory=dict)
-    link_error: str | None = None  # if there is one, the build has no sizes
+    link_error: str | None = None  # why it does not link, or compile; it then has no sizes
 
     @property
     def has_lto(self) -> bool:
         return any(link.lto for link in self.project.links)
+
+    @property
+    def objects(self) -> dict[str, bytes]:
+        """Each module's object file, by its name."""
+        pairs = zip(self.project.modules, self.compiled, strict=True)
+        return {module.name: compiled.object_file for module, compiled in pairs}
 
     @property
     def logs(self) -> list[Decisions]:
@@ -108,7 +114,7 @@ class Build:
         return found
 
     def binaries(self) -> Iterator[tuple[Link, Sizes]]:
-        """Those that count."""
+        """The shipped artefacts, which are those that count in the size."""
         return (
             (link, read_sizes(done.binary)) for link, done in self.linked.items() if link.shipped
         )

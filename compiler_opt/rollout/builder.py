@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compiler_opt.corpus.format import Project
 from compiler_opt.progress import Stage
+from compiler_opt.rollout import comparison
 from compiler_opt.rollout.budget import Budget
 from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.cache import Cache, Entry
 from compiler_opt.rollout.failures import Failures
-from compiler_opt.rollout.jobs import Job, Pool
-from compiler_opt.rollout.linking import Linker, link_cost, part_of, require_linked
+from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput, Pool
+from compiler_opt.rollout.linking import link_cost, part_of, require_linked
 from compiler_opt.rollout.objective import LINKED, Objective
-from compiler_opt.rollout.recall import RecallingPool
-from compiler_opt.toolchain.compile import Advisor, Compiled, CompileError
-from compiler_opt.toolchain.link import Icf
+from compiler_opt.rollout.savings import Evaluation
+from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled, CompileError
+from compiler_opt.toolchain.link import Icf, Link, LinkError, estimated_link
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads
 
@@ -36,8 +39,23 @@ class Changes:
         return Changes(dict.fromkeys(range(len(build.compiled)), advisor), advisor)
 
 
+@dataclass(frozen=True)
+class Side:
+    """Who decides in one of several builds that are to be compared."""
+
+    advisor: Advisor
+    in_links_only: bool = False  # if so, the compiles before an LTO link are plain
+
+    def job(self, module: Module) -> Job:
+        return Job(module, PLAIN if self.in_links_only and module.pre_link else self.advisor)
+
+
 class Builder:
-    """`modules` is the size of the corpus, and `icf` is for projects whose link is not known."""
+    """`modules` is the size of the corpus, and `icf` is for projects whose link is not known.
+
+    A job whose result is in `cache` is not run. The budget pays for it all the same, so that the
+    course of a run does not depend on what is cached.
+    """
 
     def __init__(
         self,
@@ -46,47 +64,77 @@ class Builder:
         objective: Objective = LINKED,
         budget: Budget | None = None,
         icf: Icf = "all",
+        cache: Cache | None = None,
     ) -> None:
-        self.llvm, self.objective, self.modules = pool.llvm, objective, modules
-        self.budget = budget or Budget()
+        self.llvm, self.objective, self.budget = pool.llvm, objective, budget or Budget()
         self.failures = Failures(modules)
-        self.banned: set[str] = set()  # bitcode paths of the modules set aside
         self.stage: Stage | None = None
-        self.linker = Linker(pool.llvm, pool.workers, icf)
-        self._pool = pool
+        self._banned: set[Module] = set()  # the modules set aside
+        self._pool, self._modules, self._icf, self._cache = pool, modules, icf, cache
+
+    def afresh(self) -> Builder:
+        """A builder on the same pool that has no cache, no budget and no module set aside."""
+        return Builder(self._pool, self._modules, self.objective, icf=self._icf)
 
     def is_banned(self, module: Module) -> bool:
-        return str(module.bitcode) in self.banned
-
-    @contextlib.contextmanager
-    def recalling(self, known: Mapping[Module, Compiled]) -> Iterator[None]:
-        """In the block these modules are not compiled: their `known` results are taken."""
-        pool, self._pool = self._pool, RecallingPool(self._pool, known)
-        try:
-            yield
-        finally:
-            self._pool = pool
+        return module in self._banned
 
     def compile(self, jobs: Sequence[Job]) -> list[Compiled | None]:
-        """The result of each job; None if its module is, or now gets, set aside."""
+        """The result of each job; None if it failed, or its module was set aside before."""
         live = self._live({index: job.module for index, job in enumerate(jobs)})
         self.budget.spend(len(live))
-        results: list[Compiled | None] = [None] * len(jobs)
-        for index, outcome in zip(live, self._pool.run(jobs[i] for i in live), strict=True):
-            results[index] = self._accept(jobs[index], outcome)
-        return results
+        outcomes = self._run(jobs[index] for index in live)
+        results = dict(zip(live, itertools.starmap(self._screened, outcomes), strict=True))
+        return [results.get(index) for index in range(len(jobs))]
+
+    def compile_each(
+        self, modules: Sequence[Module], sides: Sequence[Side]
+    ) -> Iterator[list[Compiled] | None]:
+        """For each module in turn, every side's result; None if the module fails on any side."""
+        self.budget.spend(len(modules) * len(sides))
+        outcomes = self._run(side.job(module) for module in modules for side in sides)
+        results = itertools.starmap(self._screened, outcomes)
+        for _ in modules:
+            row = list(filter(None, itertools.islice(results, len(sides))))
+            yield row if len(row) == len(sides) else None
+
+    def link_each(
+        self, project: Project, rows: Sequence[Sequence[Compiled] | None], sides: Sequence[Side]
+    ) -> list[Build]:
+        """Each side's build, from the `rows` of `compile_each`. Failed modules are left out."""
+        kept = {index: row for index, row in enumerate(rows) if row}
+        project = part_of(project, kept)
+        self.budget.spend(link_cost(project) * len(sides))
+
+        def link(side: int) -> Build:
+            return self._link(project, [row[side] for row in kept.values()], sides[side].advisor)
+
+        with Threads(self._pool.width) as threads:
+            builds = list(threads.map(link, range(len(sides))))
+        self._advance(link_cost(project) * len(sides))
+        return builds
+
+    def build_each(
+        self, projects: Sequence[Project], sides: Sequence[Side], logs: bool = True
+    ) -> Iterator[list[Build]]:
+        """For each project in turn, every side's build. Leaving out `logs` saves memory."""
+        results = self.compile_each([m for project in projects for m in project.modules], sides)
+        for project in projects:
+            rows = [
+                row and [c if logs else dataclasses.replace(c, decisions=None) for c in row]
+                for row in itertools.islice(results, len(project.modules))
+            ]
+            if any(rows):
+                yield self.link_each(project, rows, sides)
 
     def build(self, projects: Sequence[Project], advisor: Advisor) -> list[Build]:
         """Compiles every module, and links. Modules that are set aside are left out."""
         results = iter(self.compile([Job(m, advisor) for p in projects for m in p.modules]))
-        builds = []
+        builds: list[Build] = []
         for project in projects:
-            good = {index: done for index in range(len(project.modules)) if (done := next(results))}
-            if good:
-                self.budget.spend(link_cost(project))
-                build = self.linker.link(part_of(project, good), list(good.values()), advisor)
-                builds.append(require_linked(build))
-                self._advance(link_cost(project))
+            rows = [[c] if c else None for c in itertools.islice(results, len(project.modules))]
+            if any(rows):
+                builds += map(require_linked, self.link_each(project, rows, [Side(advisor)]))
         return builds
 
     def cost(self, build: Build, changes: Changes) -> int:
@@ -102,13 +150,16 @@ class Builder:
     ) -> Iterator[Build]:
         """Each of `builds` with its changes; the very same object if there are none.
 
-        A build's changes are drawn, and paid for, while the builds before it compile. A module that
-        is set aside keeps its object from `fallback`: given the heuristic's, it then saves nothing.
-        A build that does not link comes back with its `link_error`.
+        List a build several times to try several changes of it at once. A build's changes are
+        drawn, and paid for, while the builds before it compile. A build comes back with a
+        `link_error` if it does not link, or if a module that plain clang compiles now fails. Any
+        other module that fails is set aside, and keeps its object from `fallback`: given the
+        heuristic's, it then saves nothing.
         """
-        running: collections.deque[tuple[int, int, Job]] = collections.deque()
+        running: collections.deque[tuple[int, int]] = collections.deque()
         results: dict[tuple[int, int], Compiled | None] = {}
         link_advisors: list[Advisor] = []
+        broken: dict[int, str] = {}
 
         def jobs() -> Iterator[Job]:
             for p, (build, change) in enumerate(zip(builds, changes, strict=True)):
@@ -116,33 +167,38 @@ class Builder:
                 self.budget.spend(self.cost(build, change) - len(change.modules) + len(live))
                 link_advisors.append(change.link or build.link_advisor)
                 for m in live:
-                    running.append((p, m, Job(build.project.modules[m], change.modules[m])))
-                    yield running[-1][2]
+                    running.append((p, m))
+                    yield Job(build.project.modules[m], change.modules[m])
 
         def finish(p: int) -> Build:
             build, spare = builds[p], (fallback or builds)[p]
+            if p in broken:
+                return Build(build.project, build.compiled, {}, link_error=broken[p])
             compiled = tuple(
                 spare.compiled[m]
                 if self.is_banned(module)
-                else results.get((p, m)) or build.compiled[m]
+                else results.pop((p, m), None) or build.compiled[m]
                 for m, module in enumerate(build.project.modules)
             )
             if compiled == build.compiled and (
                 link_advisors[p] == build.link_advisor or not build.has_lto
             ):
                 return build
-            return self.linker.link(build.project, compiled, link_advisors[p], build)
+            return self._link(build.project, compiled, link_advisors[p], build)
 
         def compiled_projects() -> Iterator[int]:
             finished = 0
-            for outcome in self._pool.run(jobs()):
-                p, m, job = running.popleft()
-                results[p, m] = self._accept(job, outcome)
+            for job, outcome in self._run(jobs()):
+                p, m = running.popleft()
+                if isinstance(outcome, Compiled) or not (p in broken or self._compiles(job.module)):
+                    results[p, m] = self._screened(job, outcome)
+                else:
+                    broken.setdefault(p, f"under this policy, {outcome.message}")
                 yield from range(finished, p)
                 finished = p
             yield from range(finished, len(builds))
 
-        with Threads(self._pool.workers.count) as threads:
+        with Threads(self._pool.width) as threads:
             # A few quick links are done in turn, so that the caller has each build while clang
             # works on the next.
             in_turn = len(builds) <= _FEW_LINKS and not any(build.has_lto for build in builds)
@@ -151,18 +207,97 @@ class Builder:
                 self._advance(0 if build is builds[index] else link_cost(build.project))
                 yield build
 
+    def compare(self, baseline: Sequence[Build], builds: Sequence[Build]) -> Evaluation:
+        """The sizes of `builds` beside those of `baseline`, with any objection to them."""
+        pairs = zip(baseline, builds, strict=True)
+        parts = [comparison.compare(self.llvm, *pair) for pair in pairs]
+        return comparison.combine(parts, self.failures.set_aside)
+
+    def remember(self, builds: Sequence[Build], advisor: Advisor) -> list[str]:
+        """Caches `builds` as what `advisor` makes, and gives the names of the cache's files."""
+        entries: list[Entry] = []
+        for build in builds:
+            pairs = zip(build.project.modules, build.compiled, strict=True)
+            entries += [(Job(m, advisor), done) for m, done in pairs if not self.is_banned(m)]
+            entries += [(_link_job(build, k, advisor), _output(build, k)) for k in build.linked]
+        return self._cache.put(entries) if self._cache else []
+
+    def _link(
+        self,
+        project: Project,
+        compiled: Sequence[Compiled],
+        advisor: Advisor,
+        previous: Build | None = None,
+    ) -> Build:
+        """Links with `advisor` deciding in LTO. A link that `previous` did is not run again."""
+        build = Build(project, tuple(compiled), {}, advisor)
+        for link in project.links or (
+            estimated_link(self.llvm, project.name, build.objects, self._icf),
+        ):
+            job = _link_job(build, link, advisor)
+            if (
+                previous
+                and link in previous.linked
+                and job == _link_job(previous, link, previous.link_advisor)
+            ):
+                output: LinkOutput | LinkError = _output(previous, link)
+            else:
+                output = (self._cache and self._cache.get(job, LinkOutput)) or self._pool.link(job)
+            if isinstance(output, LinkError):
+                return Build(project, build.compiled, {}, advisor, link_error=output.message)
+            build = dataclasses.replace(
+                build,
+                linked={**build.linked, link: output.linked},
+                link_logs={**build.link_logs, link: output.logs},
+            )
+        return build
+
     def _live(self, modules: Mapping[int, Module]) -> list[int]:
         """The keys of those not set aside. Largest first, so no core ends with a long compile."""
         live = [index for index, module in modules.items() if not self.is_banned(module)]
         return sorted(live, key=lambda index: -modules[index].bitcode.stat().st_size)
 
-    def _accept(self, job: Job, outcome: Compiled | CompileError) -> Compiled | None:
-        result = self.failures.screen(outcome)
-        if result is None:
-            self.banned.add(str(job.module.bitcode))
-        self._advance(1)
+    def _run(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Compiled | CompileError]]:
+        """Each job in order, with its outcome from the cache or the pool."""
+        drawn: collections.deque[tuple[Job, Compiled | None]] = collections.deque()
+
+        def uncached() -> Iterator[Job]:
+            for job in jobs:
+                drawn.append((job, self._cache.get(job, Compiled) if self._cache else None))
+                if drawn[-1][1] is None:
+                    yield job
+
+        for outcome in itertools.chain(self._pool.run(uncached()), [None]):
+            while drawn and (cached := drawn[0][1]):
+                self._advance(1)
+                yield drawn.popleft()[0], cached
+            if outcome is not None:
+                self._advance(1)
+                yield drawn.popleft()[0], outcome
+
+    def _screened(self, job: Job, outcome: Compiled | CompileError) -> Compiled | None:
+        """A good compile's result. A failed one sets its module aside."""
+        if (result := self.failures.screen(outcome)) is None:
+            self._banned.add(job.module)
         return result
+
+    def _compiles(self, module: Module) -> bool:
+        """Whether plain clang compiles the module, so that a failure is the policy's."""
+        if self.is_banned(module):
+            return False
+        return isinstance(next(self._pool.run([Job(module, PLAIN)])), Compiled)
 
     def _advance(self, compiles: int) -> None:
         if self.stage:
             self.stage.advance(compiles)
+
+
+def _link_job(build: Build, link: Link, advisor: Advisor) -> LinkJob:
+    objects = build.objects
+    libraries = {k.artefact: v.binary for k, v in build.linked.items() if k.artefact in link.needs}
+    advisor = advisor if link.takes_policy else PLAIN
+    return LinkJob(link, {name: objects[name] for name in link.modules}, libraries, advisor)
+
+
+def _output(build: Build, link: Link) -> LinkOutput:
+    return LinkOutput(build.linked[link], tuple(build.link_logs.get(link, ())))

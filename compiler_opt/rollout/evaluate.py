@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import msgspec
 
 from compiler_opt import progress
-from compiler_opt.corpus.format import Project, load_projects
+from compiler_opt.corpus.format import load_projects
 from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, as_cold_only, load_any_policy
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.builder import Builder, Side
 from compiler_opt.rollout.comparison import combine, compare
-from compiler_opt.rollout.failures import Failures
-from compiler_opt.rollout.jobs import Job
-from compiler_opt.rollout.linking import Linker, part_of, require_linked
+from compiler_opt.rollout.linking import build_cost, count_modules, require_linked
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation, Gains
-from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
+from compiler_opt.toolchain.compile import PLAIN
 from compiler_opt.toolchain.link import Icf
-from compiler_opt.toolchain.module import Module
-from compiler_opt.toolchain.threads import Threads
+from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.workers import Workers
 
 
@@ -77,60 +73,25 @@ def evaluate(
         if any(isinstance(policy, Policy) and policy.cold_only for policy in loaded.values()):
             require_profile(projects)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
-        sides = [_Side(PLAIN)] + [
-            _Side(
-                advisor_for(pool.llvm, policy), isinstance(policy, Policy) and policy.phases is None
-            )
-            for policy in loaded.values()
-        ]
-        modules = [module for project in projects for module in project.modules]
-        failures = Failures(len(modules))
-        with progress.stage("evaluating", len(modules) * len(sides)) as stage:
-
-            def outcomes() -> Iterator[Compiled | None]:
-                jobs = (Job(m, side.for_module(m)) for m in modules for side in sides)
-                for outcome in pool.run(jobs):
-                    stage.advance()
-                    done = failures.screen(outcome)
-                    yield done and dataclasses.replace(done, decisions=None)
-
-            stream, linker = outcomes(), Linker(pool.llvm, workers, icf)
-            rows = [row for p in projects if (row := _measure(linker, p, stream, sides))]
+        sides = [Side(PLAIN), *(as_deployed(pool.llvm, policy) for policy in loaded.values())]
+        builder = Builder(pool, count_modules(projects), icf=icf)
+        with progress.stage("evaluating", build_cost(projects) * len(sides)) as builder.stage:
+            rows = [
+                [compare(pool.llvm, require_linked(baseline), build) for build in builds]
+                for baseline, *builds in builder.build_each(projects, sides, logs=False)
+            ]
+    set_aside = builder.failures.set_aside
     evaluations = {
-        name: _with_gains(combine([row[column] for row in rows], failures.set_aside), policy)
+        name: _with_gains(combine([row[column] for row in rows], set_aside), policy)
         for column, (name, policy) in enumerate(loaded.items())
     }
     return Comparison(evaluations, pool.llvm.version, icf)
 
 
-@dataclass(frozen=True)
-class _Side:
-    advisor: Advisor
-    in_links_only: bool = False  # under LTO, which is how a policy without phases is deployed
-
-    def for_module(self, module: Module) -> Advisor:
-        return PLAIN if self.in_links_only and module.pre_link else self.advisor
-
-
-def _measure(
-    linker: Linker, project: Project, outcomes: Iterator[Compiled | None], sides: Sequence[_Side]
-) -> list[Evaluation]:
-    """One evaluation for each side after the first, or none if every module was set aside.
-
-    For each module, `outcomes` gives each side's result in turn.
-    """
-    results = [list(filter(None, itertools.islice(outcomes, len(sides)))) for _ in project.modules]
-    kept = {index: row for index, row in enumerate(results) if len(row) == len(sides)}
-    if not kept:
-        return []
-    project = part_of(project, kept)
-
-    def link(side: int) -> Build:
-        return linker.link(project, [row[side] for row in kept.values()], sides[side].advisor)
-
-    with Threads(linker.workers.count) as threads:
-        baseline, *builds = threads.map(link, range(len(sides)))
-    return [compare(linker.llvm, require_linked(baseline), build) for build in builds]
+def as_deployed(llvm: Llvm, policy: Policy | ForeignPolicy) -> Side:
+    """The policy as a build gets it: under LTO, one without phases is given to the link alone."""
+    in_links_only = isinstance(policy, Policy) and policy.phases is None
+    return Side(advisor_for(llvm, policy), in_links_only)
 
 
 def _with_gains(evaluation: Evaluation, policy: Policy | ForeignPolicy) -> Evaluation:

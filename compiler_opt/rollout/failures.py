@@ -6,7 +6,7 @@ import collections
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from compiler_opt import progress
@@ -63,12 +63,11 @@ class Failures:
     not have to fail for hours first, it is also twenty that outnumber the successes.
     """
 
-    def __init__(self, modules: int, earlier: Iterable[SetAside] = ()) -> None:
+    def __init__(self, modules: int) -> None:
         self._modules = modules
         # By command, because two corpora may use one module name.
-        self._failed = {failure.command: failure for failure in earlier}
+        self._failed: dict[str, SetAside] = {}
         self._successes = 0
-        self._earlier = len(self._failed)
 
     @property
     def set_aside(self) -> tuple[SetAside, ...]:
@@ -89,11 +88,10 @@ class Failures:
 
     def _too_many(self) -> bool:
         count = len(self._failed)
-        new = count - self._earlier
         return (
             count >= self._modules
             or count > max(_ALWAYS_TOLERATED, _TOLERATED_SHARE * self._modules)
-            or (new >= _HOPELESS_START and new > self._successes)
+            or (count >= _HOPELESS_START and count > self._successes)
         )
 
 

@@ -1,4 +1,4 @@
-"""Runs many compiles at once, on this machine or on a cluster."""
+"""Runs many compiles and links at once, on this machine or on a cluster."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.failures import compile_or_blame
-from compiler_opt.rollout.jobs import Job, Pool
+from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput, Pool
 from compiler_opt.toolchain.compile import Compiled, CompileError, PluginAdvisor
+from compiler_opt.toolchain.link import LinkError
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.threads import Threads
@@ -21,6 +22,13 @@ class LocalPool:
 
     def __init__(self, llvm: Llvm, workers: Workers, threads: Threads, warm: WarmClangs) -> None:
         self.llvm, self.workers, self._threads, self._warm = llvm, workers, threads, warm
+
+    @property
+    def width(self) -> int:
+        return self.workers.count
+
+    def link(self, job: LinkJob) -> LinkOutput | LinkError:
+        return job.run(self.llvm, self.workers.timeout, self.workers.count)
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Compiled | CompileError]:
         return self._threads.map(self._compile, map(self._prepared, jobs))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from compiler_opt.policy.policy import Policy
@@ -12,6 +14,14 @@ from compiler_opt.toolchain.compile import PluginAdvisor
 from compiler_opt.toolchain.decisions import Decisions
 
 _CLOSEST_CALLS = 200  # decisions of a module that are checked first; it changes no result
+
+
+def rebuild_under(
+    builder: Builder, policy: Policy, builds: Sequence[Build], fallback: Sequence[Build] | None
+) -> list[Build]:
+    """`builds` under `policy`. Modules in which no decision would change are not compiled again."""
+    changes = (changes_under(builder, policy, build) for build in builds)
+    return list(builder.rebuild(builds, changes, fallback))
 
 
 def changes_under(builder: Builder, policy: Policy, build: Build) -> Changes:

@@ -40,7 +40,7 @@ runpy.run_module("compiler_opt", run_name="__main__")
 """
 FILLING = """
 import pathlib, resource, sys, numpy
-from compiler_opt.learn.run.checkpoint import Checkpoint
+from compiler_opt.learn.checkpoint import Checkpoint
 
 checkpoint = Checkpoint({}, {str(n): numpy.zeros(500) for n in range(10)})
 for room in range(0, 40_000, 500):

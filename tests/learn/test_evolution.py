@@ -10,7 +10,7 @@ from compiler_opt.learn.learners.evolution import (
     perturbed,
     sigma_for,
 )
-from compiler_opt.learn.train import train
+from compiler_opt.run.commands import train
 
 
 def test_it_learns_to_inline_what_saves_bytes(builder, llvm, random_policy, tmp_path):

@@ -64,7 +64,7 @@ def test_last_calls_are_inlined_without_a_trial_and_shared_callees_are_not(
     with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
         builder = Builder(pool, 1)
         before = builder.build(projects, advisor_for(llvm, never))
-        policy, after = apply_sure_flips(builder, never, before)
+        policy, after = apply_sure_flips(builder, never, before, before)
     (overrides,) = policy.overrides.values()
     assert {(o.callee, o.inline) for o in overrides} == {("a", True), ("b", True)}
     assert after[0].linked_bytes < before[0].linked_bytes
@@ -77,7 +77,7 @@ def corrected(llvm, tmp_path, source, policy):
     with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
         builder = Builder(pool, 1)
         before = builder.build(projects, advisor_for(llvm, policy))
-        policy, after = apply_sure_flips(builder, policy, before)
+        policy, after = apply_sure_flips(builder, policy, before, before)
     assert after[0].linked_bytes < before[0].linked_bytes
     return {(o.callee, o.inline) for entries in policy.overrides.values() for o in entries}
 

@@ -8,9 +8,9 @@ from compiler_opt.features.trace import Episode, TraceReader, write_trace
 from compiler_opt.features.vocab import vocab
 from compiler_opt.hyperparameters import configured
 from compiler_opt.learn.fitting.cloning import DivergedError, clone
+from compiler_opt.learn.trace import trace
 from compiler_opt.learn.warmstart import _sample, warmstart
 from compiler_opt.policy.storage import load_policy
-from compiler_opt.rollout.trace import trace
 
 QUICK = ("--gin_bindings", "Cloning.steps = 10")
 # Each step multiplies every kernel by -1.1, so they overflow only after some hundred steps.

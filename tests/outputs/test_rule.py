@@ -10,8 +10,8 @@ import pytest
 
 from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.run.folder import claimed
 from compiler_opt.outputs import kinds, rule
+from compiler_opt.run.store import claimed
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ANY = kinds.Folder("thing", ())

@@ -55,5 +55,5 @@ def test_a_limit_on_time_becomes_compiles_at_the_measured_pace(monkeypatch):
     now[0] += 60
     budget.review()
     assert (budget.left, budget.reach) == (0, 40)
-    with budget.whatever_the_time():
-        assert budget.left == 9960
+    with budget.uncounted():
+        assert budget.left > 10_000

@@ -9,13 +9,13 @@ from support import constant_policy, make_corpus
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.learn.run.selection import compare, selection_score
 from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.objective import LINKED
 from compiler_opt.rollout.pool import open_pool
+from compiler_opt.run.best import selection_score
 from compiler_opt.toolchain.compile import PLAIN
 from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.workers import Workers
@@ -90,7 +90,7 @@ def test_a_new_undefined_symbol_is_no_saving(builder, llvm, random_policy, tmp_p
     # The channel has none of the plugin's safety rules.
     careless = channel_advisor(constant_policy(random_policy(), -5))
     after = list(builder.rebuild(baseline, [Changes.everything(baseline[0], careless)]))
-    evaluation = compare(builder, baseline, after)
+    evaluation = builder.compare(baseline, after)
     assert "twice" in evaluation.link_errors[0]
     assert evaluation.total.saved == 0
     assert selection_score(evaluation, LINKED) < -1e9

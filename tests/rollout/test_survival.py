@@ -12,12 +12,11 @@ import psutil
 import pytest
 
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.learn.run.checkpoint import digest_policy
-from compiler_opt.learn.run.result import load_result
-from compiler_opt.learn.train import train
-from compiler_opt.learn.tune import tune
+from compiler_opt.learn.checkpoint import digest_policy
 from compiler_opt.policy.storage import load_policy
+from compiler_opt.report.result import load_result
 from compiler_opt.rollout.snapshot import load_snapshot
+from compiler_opt.run.commands import train, tune
 from compiler_opt.toolchain.workers import Workers
 
 QUICK = "Counterfactual.steps = 100"
@@ -75,7 +74,9 @@ def test_killed_at_random_points_it_ends_as_if_never_killed(corpus, llvm, uninte
     train(corpus, out, workers=Workers(clang=wrapper(tmp_path, llvm, ":"), jobs=3), **OPTIONS)
     assert_same(out, uninterrupted)
     compiles = len((tmp_path / "count").read_text())
-    assert compiles <= uninterrupted[0].compiles + kills * 2 * 5, "one iteration for each"
+    assert compiles <= uninterrupted[0].compiles + (kills * 2 + 1) * 5, (
+        "a step for each, and the proof"
+    )
     assert not list(out.rglob(".partial-*"))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.comparison import link_error
 from compiler_opt.rollout.linking import link_cost
+from compiler_opt.toolchain.decisions import name_key
 
 _FLIP_BUILDS = 3  # share one confirming build
 _CONFIRMATIONS = 3  # a rejected batch is split and tried again
@@ -32,30 +33,31 @@ def search_round(
     builder: Builder,
     policy: Policy,
     builds: Sequence[Build],
+    baseline: Sequence[Build],
     explorer: Explorer,
     random: np.random.Generator,
 ) -> tuple[Policy, list[Build]]:
-    """A policy that is no worse on any project, and its builds."""
+    """A policy that is no worse on any project, and its builds. `baseline` is the heuristic's."""
     graphs = [CallGraph(build, builder.objective) for build in builds]
     scores = [policy.scores(graph.values(policy.used_names)) for graph in graphs]
     advisor = advisor_for(builder.llvm, policy, log_also=policy.features)
     proposals: dict[CallGraph, list[tuple[float, Flip]]] = collections.defaultdict(list)
     # Keep back enough to confirm the winners in the modules that have decisions.
-    with builder.budget.reserving(sum(map(_confirmation_cost, builds))):
+    with builder.budget.reserving(confirmation_cost(builds)):
         for trial in explorer.try_flips(builder, graphs, scores, advisor, random, _FLIP_BUILDS):
             found = credits_of(trial.base, trial.other, trial.effects)
             explorer.remember(trial.base, found, extend=True)
             proposals[trial.base] += map(_best_of, trial.effects)
     batches = [_compatible(proposals[graph]) for graph in graphs]
-    return _confirmed(builder, policy, graphs, batches, _CONFIRMATIONS, explorer)
+    return _confirmed(builder, policy, graphs, baseline, batches, _CONFIRMATIONS, explorer)
 
 
 def apply_sure_flips(
-    builder: Builder, policy: Policy, builds: Sequence[Build]
+    builder: Builder, policy: Policy, builds: Sequence[Build], baseline: Sequence[Build]
 ) -> tuple[Policy, list[Build]]:
     """Like `search_round` in one build, with only the flips that need no trial."""
     graphs = [CallGraph(build, builder.objective) for build in builds]
-    return _confirmed(builder, policy, graphs, list(map(sure_flips, graphs)), 1)
+    return _confirmed(builder, policy, graphs, baseline, list(map(sure_flips, graphs)), 1)
 
 
 def with_sources(policy: Policy, builds: Sequence[Build]) -> Policy:
@@ -69,6 +71,7 @@ def _confirmed(
     builder: Builder,
     policy: Policy,
     graphs: Sequence[CallGraph],
+    baseline: Sequence[Build],
     flips: Sequence[list[Flip]],
     attempts: int,
     explorer: Explorer | None = None,
@@ -97,7 +100,7 @@ def _confirmed(
 
         rejected = {}
         for index, overrides in wanted.items():
-            if link_error(builder.llvm, builds[index], after[index]):
+            if link_error(builder.llvm, baseline[index], after[index]):
                 rejected[index] = batches[index][: len(batches[index]) // 2]
             elif builder.objective.size(after[index]) < builder.objective.size(builds[index]):
                 builds[index] = after[index]
@@ -121,9 +124,10 @@ def _confirmed(
     return policy, builds
 
 
-def _confirmation_cost(build: Build) -> int:
-    deciding = sum(bool(module.decisions) for module in build.compiled)
-    return deciding + link_cost(build.project)
+def confirmation_cost(builds: Sequence[Build]) -> int:
+    """The most compiles that it takes to confirm flips: every module that has decisions."""
+    deciding = sum(bool(module.decisions) for build in builds for module in build.compiled)
+    return deciding + sum(link_cost(build.project) for build in builds)
 
 
 def _best_of(effect: Effect) -> tuple[float, Flip]:
@@ -194,7 +198,11 @@ def _merged(old: Overrides, graph: CallGraph, flips: Sequence[Flip]) -> Override
 
 
 def _needed(policy: Policy, overrides: Overrides, build: Build) -> Overrides:
-    """The overrides that changed a decision in `build`. The rest would only grow the policy."""
+    """The overrides that changed a decision in `build`. The rest would only grow the policy.
+
+    They are matched as the plugin matches them: an entry for `f.1` also decides in `f` and `f.2`.
+    LTO gives such names to statics, and clang to the initialisers of C++ globals.
+    """
     needed = set()
     for log in logs_of([build]):
         sites = log.sites[log.sites["forced"]]
@@ -203,13 +211,17 @@ def _needed(policy: Policy, overrides: Overrides, build: Build) -> Overrides:
         else:
             differs = np.where(sites["inline"], sites["score"], -sites["score"]) < NEAR_TIE
         for caller, callee in sites[differs][["caller", "callee"]].tolist():
-            needed.add((log.source, log.names[caller], log.names[callee]))
-    return {
-        source: tuple(
-            o for o in entries if o.caller is None or (source, o.caller, o.callee) in needed
-        )
-        for source, entries in overrides.items()
-    }
+            needed.add((log.source, name_key(log.names[caller]), name_key(log.names[callee])))
+
+    def kept(source: str, entries: Sequence[Override]) -> Iterator[Override]:
+        # Where an entry is for every caller, one for a single caller is the exception to it.
+        general = {name_key(o.callee) for o in entries if o.caller is None}
+        for o in entries:
+            callee = name_key(o.callee)
+            if callee in general or (source, name_key(o.caller or ""), callee) in needed:
+                yield o
+
+    return {source: tuple(kept(source, entries)) for source, entries in overrides.items()}
 
 
 def _with(policy: Policy, overrides: Overrides) -> Policy:

@@ -6,10 +6,10 @@ import numpy as np
 
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.census import take_census
+from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.pretraining.measurements import LOGGED, NO_ROWS, Rows, anchors, measured
 from compiler_opt.learn.pretraining.workspace import Workspace
-from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.linking import link_cost

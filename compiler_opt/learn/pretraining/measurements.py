@@ -24,8 +24,8 @@ from compiler_opt.features.spec import (
     Feature,
     Source,
 )
+from compiler_opt.learn.checkpoint import Checkpoint
 from compiler_opt.learn.learners.explorer import Trial
-from compiler_opt.learn.run.checkpoint import Checkpoint
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.scaling import Floats
 

@@ -14,15 +14,14 @@ from numpy.typing import NDArray
 
 from compiler_opt import files
 from compiler_opt.corpus.format import Project
+from compiler_opt.errors import CompilerOptError
+from compiler_opt.learn.checkpoint import Checkpoint, digest_policy
 from compiler_opt.learn.pretraining.measurements import Rows
-from compiler_opt.learn.run import selection
-from compiler_opt.learn.run.checkpoint import Checkpoint, digest_policy
-from compiler_opt.learn.run.inputs import digest_projects, record
-from compiler_opt.learn.run.schedule import count_modules
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.cache import Cache, digest_projects
+from compiler_opt.rollout.linking import count_modules
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.llvm import find_llvm
@@ -61,18 +60,27 @@ class Workspace:
         self.folder, self.schedule, self.llvm = folder, schedule, find_llvm()
         self.training, self.holdout = training, holdout
         digests = {"corpus": digest_projects(training), "validate": digest_projects(holdout)}
-        record(folder, {"command": "pretrain", "clang": self.llvm.version, **digests})
+        inputs = {"format_version": 1, "command": "pretrain", "clang": self.llvm.version, **digests}
+        path = folder / "inputs.json"
+        before = files.read_json(path) if any(folder.glob("state*/*")) else inputs
+        if changed := [name for name in inputs if before.get(name) != inputs[name]]:
+            raise CompilerOptError(
+                f"cannot resume the run in {folder}: {changed[0]} has changed",
+                "use a new folder",
+            )
+        files.write_json(path, inputs)
 
     @contextlib.contextmanager
     def builder(self, jobs: int | None = None) -> Iterator[Builder]:
         with open_pool(Workers(jobs=jobs)) as pool:
-            yield Builder(pool, count_modules([*self.training, *self.holdout]))
+            cache = Cache(self.folder / "state", pool.llvm)
+            yield Builder(pool, count_modules([*self.training, *self.holdout]), cache=cache)
 
     def round_file(self, number: int, project: Project) -> Path:
         return self.folder / f"state-{number}" / f"{project.name}.npz"
 
     def collected(self, rounds: int) -> Collected:
-        """Of the first `rounds`."""
+        """What was measured in the first `rounds` passes over the training projects."""
         parts: dict[str, list[Rows]] = {"measured": [], "anchors": []}
         sizes, compiles = np.zeros(len(self.training)), 0
         for number in range(rounds):
@@ -93,19 +101,11 @@ class Workspace:
         if path.exists():
             return files.decode(files.read_json(path), Evaluation, path)
         with self.builder() as builder:
-            baseline = [self._baseline(builder, project) for project in projects]
+            heuristic = advisor_for(self.llvm, None)
+            builder.remember(baseline := builder.build(projects, heuristic), heuristic)
             advisor = advisor_for(self.llvm, policy)
             builds = builder.rebuild(baseline, (Changes.everything(b, advisor) for b in baseline))
-            evaluation = selection.compare(builder, baseline, list(builds))
+            evaluation = builder.compare(baseline, list(builds))
         if not evaluation.set_aside:
             files.write_json(path, dataclasses.asdict(evaluation))
         return evaluation
-
-    def _baseline(self, builder: Builder, project: Project) -> Build:
-        path = self.folder / "state" / f"{project.name}.npz"
-        if path.exists():
-            return Checkpoint.load(path).get_builds("builds", [project], builder)[0]
-        builds, stored = builder.build([project], advisor_for(self.llvm, None)), Checkpoint()
-        stored.put_builds("builds", builds)
-        stored.save(path)
-        return builds[0]

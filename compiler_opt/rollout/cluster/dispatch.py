@@ -1,4 +1,4 @@
-"""Hands batches of compiles to the Dask workers that are fit for them, as they come and go.
+"""Hands compiles and links to the Dask workers that are fit for them, as they come and go.
 
 Each task is pinned to a worker that has passed `greet` and been sent the task's files. Dask would
 wait for ever for a pinned worker that has died, so the retries are ours.
@@ -22,7 +22,6 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.cluster import worker as cluster_worker
 from compiler_opt.rollout.cluster.cache import Blob
 from compiler_opt.rollout.cluster.worker import Missing, Order, Refusal, Session
-from compiler_opt.toolchain.compile import CompileError
 
 _POLL_SECONDS = 0.25
 _GREETING_SECONDS = 10
@@ -127,10 +126,8 @@ class Dispatcher:
             if len(orders) > 1:  # apart, in case it is one of them that kills workers
                 parts = await asyncio.gather(*(self.compile([o], blobs, deaths) for o in orders))
                 return [reply for part in parts for reply in part]
-        module = orders[0].module
-        command = cluster_worker.reproducer(self._session.llvm, module)
         cause = f"{deaths} workers died while they had it"
-        return [cluster_worker.pack([CompileError(module.name, cause, "", command)])]
+        return [cluster_worker.pack([orders[0].failure(self._session.llvm, cause)])]
 
     async def close(self) -> None:
         """Ends the clangs that still run for us, and disconnects."""
@@ -211,7 +208,7 @@ class Dispatcher:
         def free() -> list[_Worker]:
             return [w for w in self._ready.values() if w.batches < _BATCHES_PER_THREAD * w.threads]
 
-        names = {order.blobs["bitcode"] for order in orders}
+        names = {name for order in orders for name in order.blobs.values()}
         async with self._vacancy:
             worker = min(
                 await self._vacancy.wait_for(free),

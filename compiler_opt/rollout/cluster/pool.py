@@ -1,4 +1,4 @@
-"""A pool whose compiles run on a Dask cluster. Needs the `dask` extra."""
+"""A pool whose compiles and LTO links run on a Dask cluster. Needs the `dask` extra."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from compiler_opt.rollout.cluster import worker as cluster_worker
 from compiler_opt.rollout.cluster.cache import Blob, file_blob, model_blob
 from compiler_opt.rollout.cluster.dispatch import Dispatcher
 from compiler_opt.rollout.cluster.worker import Order, Session
-from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput
 from compiler_opt.toolchain.channel import ChannelAdvisor
 from compiler_opt.toolchain.compile import (
     Advisor,
@@ -34,6 +34,7 @@ from compiler_opt.toolchain.compile import (
     DeployedAdvisor,
     PluginAdvisor,
 )
+from compiler_opt.toolchain.link import LinkError
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.workers import Workers
@@ -64,6 +65,7 @@ class ClusterPool:
         )
         self._dispatcher = Dispatcher(address.removesuffix("/"), session)
         self._file_blob = functools.cache(file_blob)
+        self._cores = threading.Semaphore(workers.count)
         self._unfinished: set[Future[Any]] = set()
         self._watch: Future[None] = Future()
         self._log_levels = {log: log.level for log in map(logging.getLogger, _DASK_LOGS)}
@@ -80,6 +82,18 @@ class ClusterPool:
         self._start(self._dispatcher.connect()).result()
         self._watch = self._start(self._dispatcher.watch())
         self._result(self._start(self._dispatcher.started()))
+
+    @property
+    def width(self) -> int:
+        return max(self._dispatcher.threads, self.workers.count)
+
+    def link(self, job: LinkJob) -> LinkOutput | LinkError:
+        """Only an LTO link by lld is sent: another takes less time than its objects to travel."""
+        if not job.link.takes_policy or job.link.linker:
+            with self._cores:
+                return job.run(self.llvm, self.workers.timeout, self.workers.count)
+        (reply,) = self._result(self._submit([job]))
+        return cluster_worker.unpack(reply)[0]
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Compiled | CompileError]:
         jobs = iter(jobs)
@@ -117,14 +131,23 @@ class ClusterPool:
             for log, level in self._log_levels.items():
                 log.setLevel(level)
 
-    def _submit(self, jobs: Sequence[Job]) -> Future[list[bytes]]:
+    def _submit(self, jobs: Sequence[Job | LinkJob]) -> Future[list[bytes]]:
         orders, blobs = [], {}
         advisors = {id(job.advisor): job.advisor for job in jobs}
         split = {key: self._split(advisor) for key, advisor in advisors.items()}
         for job in jobs:
             advisor, needed = split[id(job.advisor)]
-            needed = {**needed, "bitcode": self._file_blob(job.module.bitcode)}
-            orders.append(Order(job.module, advisor, {r: blob.name for r, blob in needed.items()}))
+            if isinstance(job, Job):
+                needed = needed | {"bitcode": self._file_blob(job.module.bitcode)}
+                job = Job(job.module, advisor)
+            else:
+                store = Path(job.link.store or "")
+                needed = needed | {f"file:{n}": self._file_blob(store / n) for n in job.captured}
+                needed |= {f"object:{n}": model_blob(data) for n, data in job.objects.items()}
+                needed |= {f"library:{n}": model_blob(data) for n, data in job.libraries.items()}
+                names = (dict.fromkeys(given, b"") for given in (job.objects, job.libraries))
+                job = LinkJob(job.link, next(names), next(names), advisor)
+            orders.append(Order(job, {role: blob.name for role, blob in needed.items()}))
             blobs.update({blob.name: blob for blob in needed.values()})
         return self._start(self._dispatcher.compile(orders, blobs))
 

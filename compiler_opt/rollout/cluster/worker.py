@@ -13,20 +13,23 @@ import platform
 import shlex
 import shutil
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import zstandard
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.cluster import cache as cluster_cache
+from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.channel import ChannelAdvisor
 from compiler_opt.toolchain.compile import (
-    Advisor,
     Compiled,
     CompileError,
     DeployedAdvisor,
@@ -34,8 +37,11 @@ from compiler_opt.toolchain.compile import (
     compile_module,
 )
 from compiler_opt.toolchain.decisions import Column
+from compiler_opt.toolchain.link import LinkError
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.module import Module
+
+Outcome = Compiled | CompileError | LinkOutput | LinkError
 
 _SWEEP_SECONDS = 1800
 _OUTSIDE_SIGNALS = [str(signal.strsignal(n)) for n in (signal.SIGTERM, signal.SIGKILL)]
@@ -56,9 +62,13 @@ class Session:
 class Order:
     """A job whose large files are replaced by their names in the worker's cache."""
 
-    module: Module  # with the coordinator's paths
-    advisor: Advisor  # without its model or scorer
-    blobs: Mapping[str, str]  # by role: bitcode, plugin, model, scorer
+    job: Job | LinkJob  # with the coordinator's paths, and without its model, scorer or objects
+    blobs: Mapping[str, str]  # by role: bitcode, plugin, model, scorer, or KIND:NAME for a link
+
+    def failure(self, llvm: Llvm, cause: str) -> CompileError | LinkError:
+        if isinstance(self.job, LinkJob):
+            return LinkError(f"cannot link {self.job.link.artefact}: {cause}")
+        return CompileError(self.job.module.name, cause, "", _reproducer(llvm, self.job.module))
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,8 @@ _state = _State()
 def code_digest() -> str:
     """A hash of the source files that must be equal on the coordinator and on every worker."""
     here = Path(__file__)
-    sources = [here, *sorted((here.parents[2] / "toolchain").rglob("*.py"))]
+    sources = [here, here.parents[1] / "jobs.py"]
+    sources += sorted((here.parents[2] / "toolchain").rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
@@ -147,12 +158,12 @@ def compile_batch(request: bytes) -> bytes | Missing | Refusal:
             _state.running[session.name] -= 1
 
 
-def pack(outcomes: list[Compiled | CompileError]) -> bytes:
+def pack(outcomes: list[Outcome]) -> bytes:
     """Equal lists of features are sent once, or they would be half of the cost of `unpack`."""
     seen: dict[tuple[Column, ...], tuple[Column, ...]] = {}
 
-    def shared(outcome: Compiled | CompileError) -> Compiled | CompileError:
-        if isinstance(outcome, CompileError) or outcome.decisions is None:
+    def shared(outcome: Outcome) -> Outcome:
+        if not isinstance(outcome, Compiled) or outcome.decisions is None:
             return outcome
         columns = seen.setdefault(outcome.decisions.columns, outcome.decisions.columns)
         decisions = dataclasses.replace(outcome.decisions, columns=columns)
@@ -161,36 +172,38 @@ def pack(outcomes: list[Compiled | CompileError]) -> bytes:
     return zstandard.compress(pickle.dumps([*map(shared, outcomes)], pickle.HIGHEST_PROTOCOL))
 
 
-def unpack(reply: bytes) -> list[Compiled | CompileError]:
+def unpack(reply: bytes) -> list[Any]:
     # As a stream, so that each array is decompressed straight into its place.
     return pickle.load(zstandard.ZstdDecompressor().stream_reader(reply))
 
 
-def reproducer(llvm: Llvm, module: Module) -> str:
+def _reproducer(llvm: Llvm, module: Module) -> str:
     return shlex.join(module.command(llvm, Path(os.devnull)))
 
 
-def _outcome(llvm: Llvm, order: Order, session: Session) -> Compiled | CompileError:
-    """Compiles one order. A clang that was killed from outside does not count as a failure."""
+def _outcome(llvm: Llvm, order: Order, session: Session) -> Outcome:
+    """Runs one order. A tool that was killed from outside does not count as a failure."""
     signalled = False
     while session.name not in _state.abandoned:
         kills = _state.kills
-        try:
-            return _compile(llvm, order, session)
-        except CompileError as error:
-            if kills == _state.kills:
-                if signalled or not any(name in error.cause for name in _OUTSIDE_SIGNALS):
-                    return error
-                signalled = True
+        outcome = _run(llvm, order, session)
+        if not isinstance(outcome, CompilerOptError):
+            return outcome
+        if "Could not load library" in outcome.message:
+            raise _Unfit(f"it cannot load the coordinator's plugin: {outcome.message}")
+        if kills == _state.kills:
+            if signalled or not any(name in outcome.message for name in _OUTSIDE_SIGNALS):
+                return outcome
+            signalled = True
     raise _Unfit("the session has ended")
 
 
-def _compile(llvm: Llvm, order: Order, session: Session) -> Compiled:
-    if order.module.lto and llvm.find_tool("ld.lld") is None:
-        raise _Unfit("it has no ld.lld, which compiles the modules of an LTO build")
+def _run(llvm: Llvm, order: Order, session: Session) -> Outcome:
+    job = order.job
+    if (isinstance(job, LinkJob) or job.module.lto) and llvm.find_tool("ld.lld") is None:
+        raise _Unfit("it has no ld.lld, which an LTO build needs")
     paths = {role: cluster_cache.folder() / name for role, name in order.blobs.items()}
-    module = dataclasses.replace(order.module, bitcode=paths["bitcode"])
-    advisor = order.advisor
+    advisor = job.advisor
     if isinstance(advisor, PluginAdvisor):
         model = paths["model"].read_bytes()
         advisor = dataclasses.replace(advisor, model=model, plugin=paths["plugin"])
@@ -198,15 +211,29 @@ def _compile(llvm: Llvm, order: Order, session: Session) -> Compiled:
         advisor = dataclasses.replace(advisor, scorer=pickle.loads(paths["scorer"].read_bytes()))
     elif isinstance(advisor, DeployedAdvisor):
         advisor = DeployedAdvisor(paths["plugin"])
+    if isinstance(job, LinkJob):
+        return _link(llvm, dataclasses.replace(job, advisor=advisor), paths, session.limits)
+    module = dataclasses.replace(job.module, bitcode=paths["bitcode"])
     try:
         return compile_module(llvm, module, advisor, session.limits)
     except CompileError as error:
-        if "Could not load library" in error.output:
-            raise _Unfit(f"it cannot load the coordinator's plugin: {error.output}") from None
         # The user will reproduce it on the coordinator.
-        output = error.output.replace(str(module.bitcode), str(order.module.bitcode))
-        command = reproducer(session.llvm, order.module)
-        raise CompileError(error.module, error.cause, output, command) from None
+        output = error.output.replace(str(module.bitcode), str(job.module.bitcode))
+        command = _reproducer(session.llvm, job.module)
+        return CompileError(error.module, error.cause, output, command)
+
+
+def _link(llvm: Llvm, job: LinkJob, paths: Mapping[str, Path], limits: process.Limits) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as store:
+        for name in job.captured:
+            Path(store, name).symlink_to(paths[f"file:{name}"])
+        here = LinkJob(
+            msgspec.structs.replace(job.link, store=Path(store)),
+            {name: paths[f"object:{name}"].read_bytes() for name in job.objects},
+            {name: paths[f"library:{name}"].read_bytes() for name in job.libraries},
+            job.advisor,
+        )
+        return here.run(llvm, limits.seconds, threads=1)
 
 
 class _Unfit(CompilerOptError):

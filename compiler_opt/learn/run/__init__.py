@@ -1,1 +1,0 @@
-"""A training run: its loop, its choice of the best policy, and its folder."""
