@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from compiler_opt import progress
 from compiler_opt.corpus.format import load_projects
+from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.policy.importance import Importance, Influence, influences, rank_features
@@ -79,7 +80,7 @@ def explain(
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     sample = _Sample(policy, seed)
     counts = np.zeros(4, int)
-    with open_pool(workers) as pool:
+    with open_pool(with_own_clang(workers, corpora)) as pool:
         search = None if function is None else _Search(function, policy, pool.llvm)
         projects = load_projects(corpora, pool.llvm)
         builder = Builder(pool, count_modules(projects))

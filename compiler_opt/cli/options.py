@@ -44,7 +44,11 @@ def add_common(parser: argparse.ArgumentParser, *, cluster: bool = False) -> Non
     """The flags that every command takes, so that a script can pass one set to all."""
     group = parser.add_argument_group("common options")
     add = group.add_argument
-    add("--clang", metavar="PATH", help="the compiler (default: the best one on PATH)")
+    add(
+        "--clang",
+        metavar="PATH",
+        help="the compiler (default: the corpus's, else the best on PATH)",
+    )
     add("--jobs", type=positive_int, metavar="N", help="compiles at once (default: all cores)")
     if cluster:
         add("--scheduler", metavar="ADDRESS", help="compile on this Dask cluster")

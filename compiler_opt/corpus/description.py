@@ -27,6 +27,7 @@ from compiler_opt.toolchain.link.recipe import (
     parts_of,
     walk,
 )
+from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Lto
 
 DESCRIPTION = "corpus_description.json"
@@ -39,6 +40,14 @@ _COPY = "copy the whole corpus, with its hidden folders, or extract it again"
 
 
 @dataclass(frozen=True)
+class Clang:
+    """The compiler that extracted a corpus."""
+
+    path: files.Word
+    major: files.Positive
+
+
+@dataclass(frozen=True)
 class Description:
     projects: Mapping[str, Sequence[str]]  # the modules of each, in link order
     lto: Mapping[str, Lto] = field(default_factory=dict)  # by module
@@ -48,12 +57,17 @@ class Description:
     links: Mapping[str, Sequence[Link]] = field(default_factory=dict)  # by project
 
 
+class _Origin(msgspec.Struct):
+    clang: Clang | None = None
+
+
 class _Stored(msgspec.Struct):
     """What the two files hold together."""
 
     modules: list[files.Word]
     version: files.Positive = 1
     generator: str = ""
+    clang: Clang | None = None
     has_thinlto: bool = False
     global_command_override: tuple[files.Word, ...] | None = None
     projects: dict[str, list[files.Word]] = {}
@@ -62,7 +76,8 @@ class _Stored(msgspec.Struct):
     links: dict[str, list[Link]] = {}
 
 
-def write_description(folder: Path, description: Description) -> None:
+def write_description(folder: Path, description: Description, llvm: Llvm | None = None) -> None:
+    """`llvm` is what compiled the modules from their sources, if that is known."""
     modules = [name for names in description.projects.values() for name in names]
     thinlto = all(description.lto.get(name) == "thin" for name in modules)
     files.write_json(folder / DESCRIPTION, {"has_thinlto": thinlto, "modules": modules})
@@ -75,12 +90,20 @@ def write_description(folder: Path, description: Description) -> None:
     ours = {
         "version": 3 if edited else 2 if links else 1,
         **kinds.CORPUS.as_json,
+        "clang": llvm and msgspec.to_builtins(Clang(str(llvm.zig or llvm.clang), llvm.major)),
         "projects": description.projects,
         "lto": description.lto,
         "pre_link": description.pre_link,
         "links": links,
     }
     files.write_json(folder / PROJECTS, {key: value for key, value in ours.items() if value})
+
+
+def recorded_clang(folder: Path) -> Clang | None:
+    """The compiler that extracted the corpus in `folder`, if it says."""
+    if not (path := folder / PROJECTS).is_file():
+        return None
+    return files.decode(files.read_json(path, _FIX), _Origin, path, _FIX, VERSION).clang
 
 
 def read_description(folder: Path) -> Description:

@@ -103,7 +103,8 @@ class Writer:
         names = {project: [m.name for m in group] for project, group in self.projects.items()}
         lto: dict[str, Lto] = {m.name: m.lto for m in self.written() if m.lto}
         pre_link: dict[str, Lto] = {m.name: m.pre_link for m in self.written() if m.pre_link}
-        write_description(self.folder, Description(names, lto, pre_link=pre_link, links=links))
+        description = Description(names, lto, pre_link=pre_link, links=links)
+        write_description(self.folder, description, self.store.front_end.llvm)
 
     def _module_names(self, project: str, units: Sequence[Unit]) -> list[str]:
         root = common_folder(unit.source_path for unit in units)

@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler_opt import hyperparameters, progress
 from compiler_opt.corpus.format import Project, load_projects
+from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.errors import CompilerOptError, require_choice
 from compiler_opt.features.quantiles import split_columns
 from compiler_opt.features.spec import Source
@@ -103,7 +104,7 @@ def shrink(
     rule.require_replaceable((out, kinds.POLICY), inputs=[stored_at(policy), corpora], force=force)
     random = np.random.default_rng(seed)
 
-    with open_pool(workers) as pool, progress.stage("shrinking") as stage:
+    with open_pool(with_own_clang(workers, corpora)) as pool, progress.stage("shrinking") as stage:
         # As in training, a corpus too large to hold in memory is sampled.
         projects = make_plan(load_projects(corpora, pool.llvm), (), 1 << 30, seed).judged
         builder = Builder(pool, count_modules(projects), icf=icf)

@@ -12,6 +12,7 @@ import numpy as np
 
 from compiler_opt import progress
 from compiler_opt.corpus.format import Project, load_projects
+from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.drift import Drift, drift
 from compiler_opt.features.settings import FeatureSettings
@@ -70,7 +71,7 @@ def trace(
         progress.say("Features.plugin and Features.optional count only with --features extended")
     loaded = None if policy is None else load_any_policy(policy)
     corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
-    with open_pool(workers) as pool:
+    with open_pool(with_own_clang(workers, corpora)) as pool:
         projects = _choose(load_projects(corpora, pool.llvm), match, sample, seed)
         sides = [Side(advisor_for(pool.llvm, loaded, log_also=spec))]
         sides += [Side(PLAIN)] if loaded else []  # for the reward

@@ -12,6 +12,7 @@ import msgspec
 
 from compiler_opt import progress
 from compiler_opt.corpus.format import load_projects
+from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
@@ -68,7 +69,7 @@ def evaluate(
             loaded[name] = dataclasses.replace(policy, max_frame_growth=max_frame_growth)
         if cold_only:
             loaded[name] = as_cold_only(loaded[name])
-    with open_pool(workers) as pool:
+    with open_pool(with_own_clang(workers, corpora)) as pool:
         projects = load_projects(corpora, pool.llvm)
         if any(isinstance(policy, Policy) and policy.cold_only for policy in loaded.values()):
             require_profile(projects)

@@ -13,6 +13,7 @@ from compiler_opt import files, progress
 from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.extract import Extraction, extract
 from compiler_opt.corpus.format import is_corpus
+from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.corpus.store import link_or_copy
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.report.extraction import describe
@@ -23,7 +24,7 @@ from compiler_opt.run.store import Store
 
 @contextlib.contextmanager
 def of(options: Options, store: Store) -> Iterator[Options]:
-    """`options` with a corpus as their source, which is extracted if they name a build."""
+    """`options` with a corpus as their source, and its clang. A build is extracted first."""
     source, extraction = options.source, options.extraction or {}
     if not options.is_whole or is_corpus(source):
         if any(extraction.values()):
@@ -31,7 +32,8 @@ def of(options: Options, store: Store) -> Iterator[Options]:
                 f"{source} is a corpus already, so the options for extraction do not apply",
                 "leave them out, or give the build's compile_commands.json",
             )
-        yield options
+        workers = with_own_clang(options.workers, source, options.validate)
+        yield dataclasses.replace(options, workers=workers)
         return
     write = functools.partial(extract, source, workers=options.workers, **extraction)
     with written(store, write) as extracted:

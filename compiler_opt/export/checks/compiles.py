@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 
 from compiler_opt.corpus.format import load_projects
+from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.export.deployment import native
 from compiler_opt.files import StrPath
 from compiler_opt.toolchain import process
@@ -55,7 +56,7 @@ class Compiles:
 @contextlib.contextmanager
 def open_compiles(corpus: Corpora, workers: Workers) -> Iterator[Compiles]:
     """Compiles on this machine, never a cluster. Leaving the block leaves no clang behind."""
-    llvm = find_llvm(workers.clang)
+    llvm = find_llvm(with_own_clang(workers, corpus).clang)
     with (
         tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch,
         Threads(workers.count) as threads,
