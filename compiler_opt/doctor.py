@@ -36,7 +36,7 @@ from compiler_opt.quiet_tf import tf
 from tf_agents.agents.ppo import ppo_agent
 assert tf.matmul([[2.0]], [[3.0]]) == 6
 """
-_DASK = "import distributed, zstandard"
+_DASK = "import distributed"
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ class _Tools:
     def dask(self) -> str:
         fix = "install the extra: pip install '.[dask]'"
         try:
-            versions = _versions("dask", "distributed", "zstandard")
+            versions = _versions("dask", "distributed")
         except importlib.metadata.PackageNotFoundError:
             raise _Absent("not installed", fix) from None
         _run_python(_DASK, fix)
