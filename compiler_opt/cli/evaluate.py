@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 EXAMPLE = "compiler-opt evaluate corpus --policy run/policy --policy pretrained --min-saving 2"
 BELOW_MINIMUM = 3  # 1 is an error, and 2 a bad command line
-BREAKS_A_LINK = 4
+UNSAFE = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +74,14 @@ def _status(arguments: argparse.Namespace, name: str, evaluation: Evaluation) ->
 
     if evaluation.link_errors:
         print(f"{name} breaks a link that works without it", file=sys.stderr)
-        return BREAKS_A_LINK
+        return UNSAFE
+    if evaluation.violations:
+        print(
+            f"{name} breaks a safety rule in this build\n"
+            "  Fix: compiler-opt adapt, or run, leaves the functions at fault to LLVM",
+            file=sys.stderr,
+        )
+        return UNSAFE
     saving = evaluation.total.percent(arguments.objective)
     if arguments.min_saving is None or saving >= arguments.min_saving:
         return 0

@@ -121,6 +121,8 @@ def _release_verdict(result: RunResult, unit: str) -> str:
         return "no saving measured under LTO"
     if result.release.link_errors:
         return "no saving, as its policy BREAKS A LINK"
+    if result.release.violations:
+        return f"UNSAFE in this build: {result.release.violations[0]}"
     if result.training.features == "llvm" and not result.training.beats_heuristic:
         return "cannot follow the heuristic, and is no better than it"
     saving = result.release.total.linked_percent

@@ -12,6 +12,7 @@ from compiler_opt import progress
 from compiler_opt.corpus.format import Project
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.linking import build_cost, count_modules, link_cost, part_of
+from compiler_opt.rollout.safety import needs_whole_link
 
 # Below this many builds' worth of compiles, rebuilding everything leaves too few iterations.
 _FEWEST_BUILDS = 8
@@ -101,6 +102,10 @@ def make_plan(
         fix = f"give --compiles {-(-5 * fewest // 4)} or more; {5 * fewest} is usual"
         if any(map(link_cost, (*training, *validation))):
             raise CompilerOptError(f"{compiles} compiles are too few to train through LTO", fix)
+        if any(map(needs_whole_link, (*training, *validation))):
+            raise CompilerOptError(
+                f"{compiles} compiles are too few to check placement and stack in whole builds", fix
+            )
         progress.say(
             f"With so few compiles, sizes may be estimated from a sample. To avoid it, {fix}."
         )

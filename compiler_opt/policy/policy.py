@@ -63,7 +63,8 @@ class Policy:
     phases: Mapping[Phase, Mode] | None = None
     link_round: bool = False  # whether to add a round of merging and inlining to a full LTO link
     cold_only: bool = False  # decide only in callers that a profile shows to be cold, at any level
-    placed: frozenset[str] = frozenset()  # functions that the link places apart, left to LLVM
+    # Functions left to LLVM: the link places them apart, or a build blamed them for a violation.
+    placed: frozenset[str] = frozenset()
     rules: bool = True  # whether the safety rules bind it; never stored (see `in_release_mode`)
 
     def __post_init__(self) -> None:

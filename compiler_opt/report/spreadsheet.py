@@ -21,7 +21,7 @@ _COLUMNS = (
     *("policy", "project", "modules", *_LINKED, *_OBJECT),
     *("artefact", *_OVERFLOW, "estimate", "link_errors"),
     *(f"saved_by_{field.name}" for field in dataclasses.fields(Gains)),
-    *("frame_function", "heuristic_frame", "policy_frame"),
+    *("frame_function", "heuristic_frame", "policy_frame", "violations"),
 )
 
 
@@ -49,6 +49,7 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     total = _saving_row(evaluation.total)
     total["estimate"] = wording.assumptions(evaluation) or ""
     total["link_errors"] = "\n".join(evaluation.link_errors)
+    total["violations"] = "\n".join(evaluation.violations)
     if evaluation.gains:
         total |= {f"saved_by_{k}": v for k, v in dataclasses.asdict(evaluation.gains).items()}
     if evaluation.frames:

@@ -125,6 +125,9 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
     if evaluation.link_errors:
         show("", Text(f"{label}This policy breaks a link, which counts as no saving:", "bold red"))
         show(*(textwrap.indent(printable(error), "  ") for error in evaluation.link_errors))
+    if evaluation.violations:
+        show("", Text(f"{label}This policy breaks a safety rule in this build:", "bold red"))
+        show(*(textwrap.indent(printable(message), "  ") for message in evaluation.violations))
 
 
 def _chains(chains: Sequence[Chain], label: str, with_artefacts: bool) -> Table:

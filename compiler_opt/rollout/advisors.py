@@ -15,7 +15,7 @@ from compiler_opt.features.spec import Feature, Source
 from compiler_opt.files import StrPath
 from compiler_opt.policy import blob
 from compiler_opt.policy.foreign import ForeignPolicy, load_foreign, model_file
-from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.policy import NO_FRAME_BOUND, Policy
 from compiler_opt.policy.storage import is_policy, load_policy
 from compiler_opt.toolchain.channel import ChannelAdvisor, require_fields
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
@@ -71,6 +71,13 @@ def advisor_for(
             f"{install_command(llvm.major)}, or keep to LLVM's own features (--features llvm)",
         )
     return channel_advisor(policy, seed=seed)
+
+
+def frame_bound(llvm: Llvm, policy: Policy | ForeignPolicy) -> int:
+    """The growth of a frame that `advisor_for` promises. The channel has no rule on stack."""
+    if llvm.has_headers and isinstance(policy, Policy):
+        return policy.max_frame_growth
+    return NO_FRAME_BOUND
 
 
 def advisor_digest(advisor: Advisor) -> str:

@@ -97,7 +97,7 @@ class Build:
     def images(self) -> Mapping[Link, Image]:
         """The shipped ELF binaries that the user's own links make."""
         images = {
-            link: Image(done.binary, _scripts(link))
+            link: Image(done.binary, scripts_of(link))
             for link, done in self.linked.items()
             if link.shipped and not (link.estimate or link.is_wasm)
         }
@@ -136,7 +136,8 @@ class Build:
 
 
 @functools.cache
-def _scripts(link: Link) -> str:
+def scripts_of(link: Link) -> str:
+    """The text of all the linker scripts that `link` reads."""
     names = (part.name for part in parts_of(link.inputs) if isinstance(part, Script))
     return "\n".join(os.fsdecode(Path(link.store or "", name).read_bytes()) for name in names)
 

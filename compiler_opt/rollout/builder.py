@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compiler_opt.corpus.format import Project
+from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.progress import Stage
 from compiler_opt.rollout import comparison
 from compiler_opt.rollout.budget import Budget
@@ -207,10 +208,15 @@ class Builder:
                 self._advance(0 if build is builds[index] else link_cost(build.project))
                 yield build
 
-    def compare(self, baseline: Sequence[Build], builds: Sequence[Build]) -> Evaluation:
+    def compare(
+        self,
+        baseline: Sequence[Build],
+        builds: Sequence[Build],
+        max_frame_growth: int = NO_FRAME_BOUND,
+    ) -> Evaluation:
         """The sizes of `builds` beside those of `baseline`, with any objection to them."""
         pairs = zip(baseline, builds, strict=True)
-        parts = [comparison.compare(self.llvm, *pair) for pair in pairs]
+        parts = [comparison.compare(self.llvm, *pair, max_frame_growth) for pair in pairs]
         return comparison.combine(parts, self.failures.set_aside)
 
     def remember(self, builds: Sequence[Build], advisor: Advisor) -> list[str]:

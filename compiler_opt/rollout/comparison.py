@@ -1,4 +1,4 @@
-"""Compares builds under a policy with the heuristic's: sizes, frames, and whether they link."""
+"""Compares builds under a policy with the heuristic's: sizes, frames, and any fault."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.rollout import safety
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.savings import Artefact, Chain, Evaluation, Frame, Saving, SetAside
@@ -20,8 +21,10 @@ _FRAMES_SHOWN = _CHAINS_SHOWN = 10
 _STANDARD_LIBRARY = re.compile(rb"_Z[NKRO]*(S|9__gnu_cxx)")
 
 
-def compare(llvm: Llvm, before: Build, after: Build) -> Evaluation:
-    """One project, under the heuristic and under a policy."""
+def compare(
+    llvm: Llvm, before: Build, after: Build, max_frame_growth: int = NO_FRAME_BOUND
+) -> Evaluation:
+    """One project, under the heuristic and under a policy that promises `max_frame_growth`."""
     if error := link_error(llvm, before, after):
         after = before
     sizes = (before.object_bytes, after.object_bytes, before.linked_bytes, after.linked_bytes)
@@ -40,6 +43,7 @@ def compare(llvm: Llvm, before: Build, after: Build) -> Evaluation:
         frames=() if after is before else _worst(safety.grown_frames(before, after)),
         chains=_deepest(safety.chains(before, after)),
         link_errors=(error,) if error else (),
+        violations=tuple(o.message for o in safety.violations(before, after, max_frame_growth)),
     )
 
 
@@ -53,6 +57,7 @@ def combine(parts: Sequence[Evaluation], set_aside: Sequence[SetAside] = ()) -> 
         frames=_worst(frame for part in parts for frame in part.frames),
         chains=_deepest(chain for part in parts for chain in part.chains),
         link_errors=tuple(error for part in parts for error in part.link_errors),
+        violations=tuple(message for part in parts for message in part.violations),
     )
 
 

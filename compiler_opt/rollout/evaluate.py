@@ -18,7 +18,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import Policy
-from compiler_opt.rollout.advisors import advisor_for, as_cold_only, load_any_policy
+from compiler_opt.rollout.advisors import advisor_for, as_cold_only, frame_bound, load_any_policy
 from compiler_opt.rollout.builder import Builder, Side
 from compiler_opt.rollout.comparison import combine, compare
 from compiler_opt.rollout.linking import build_cost, count_modules, require_linked
@@ -75,10 +75,14 @@ def evaluate(
             require_profile(projects)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
         sides = [Side(PLAIN), *(as_deployed(pool.llvm, policy) for policy in loaded.values())]
+        bounds = [frame_bound(pool.llvm, policy) for policy in loaded.values()]
         builder = Builder(pool, count_modules(projects), icf=icf)
         with progress.stage("evaluating", build_cost(projects) * len(sides)) as builder.stage:
             rows = [
-                [compare(pool.llvm, require_linked(baseline), build) for build in builds]
+                [
+                    compare(pool.llvm, require_linked(baseline), *side)
+                    for side in zip(builds, bounds, strict=True)
+                ]
                 for baseline, *builds in builder.build_each(projects, sides, logs=False)
             ]
     set_aside = builder.failures.set_aside

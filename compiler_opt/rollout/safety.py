@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 
+from compiler_opt.corpus.format import Project
 from compiler_opt.policy.policy import MAX_FRAME_GROWTH, NO_FRAME_BOUND
-from compiler_opt.rollout.build import Build
+from compiler_opt.rollout.build import Build, scripts_of
 from compiler_opt.rollout.savings import Chain, ChainStep, Frame, Unknown
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.image import objections, placement
@@ -25,7 +26,7 @@ def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objec
     found = []
     for link, old, new in _changed_images(before, after):
         own = list(objections.misplaced(old, new))
-        if checks_stack and _is_bare_metal(before, link):
+        if checks_stack and _is_bare_metal(before.project, link):
             own += [*objections.grown_chains(old, new, slack), *objections.new_recursions(old, new)]
         found += [Objection(f"{link.artefact}: {o.message}", o.blamed, o.suspects) for o in own]
     for frame in grown_frames(before, after) if checks_stack else ():
@@ -36,6 +37,15 @@ def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objec
             )
             found.append(Objection(message, (frame.function,)))
     return found
+
+
+def needs_whole_link(project: Project) -> bool:
+    """Whether a link has chains of calls to bound, or a script that may place code apart."""
+    return any(
+        _is_bare_metal(project, link) or "SECTIONS" in scripts_of(link)
+        for link in project.links
+        if not link.is_wasm
+    )
 
 
 def placed_apart(builds: Iterable[Build]) -> frozenset[str]:
@@ -55,7 +65,9 @@ def chains(before: Build, after: Build) -> Iterator[Chain]:
     """The deepest chain from each entry point of each bare-metal image, if it needs stack."""
     for link, old in before.images.items():
         new = after.images[link]
-        entries = objections.shared_entries(old, new) if _is_bare_metal(before, link) else {}
+        entries = (
+            objections.shared_entries(old, new) if _is_bare_metal(before.project, link) else {}
+        )
         for entry, base in entries.items():
             depths = old.chains.depth(base), new.chains.depth(entry)
             gaps = sorted(new.chains.gaps[entry].items())
@@ -81,8 +93,8 @@ def _changed_images(before: Build, after: Build) -> Iterator[tuple[Link, Image, 
             yield link, old, after.images[link]
 
 
-def _is_bare_metal(build: Build, link: Link) -> bool:
+def _is_bare_metal(project: Project, link: Link) -> bool:
     """Whether the target names no operating system, as the plugin's stack rule also asks."""
-    modules = (module for module in build.project.modules if module.name in link.modules)
+    modules = (module for module in project.modules if module.name in link.modules)
     triples = (triple for module in modules for triple in cc1.values(module.arguments, "-triple"))
     return next(triples, "").split("-")[2:3] in (["none"], ["unknown"])

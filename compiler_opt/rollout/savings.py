@@ -122,6 +122,12 @@ class Evaluation:
     link_errors: tuple[str, ...] = ()  # a project that has one counts as saving nothing
     gains: Gains | None = None  # if known; they add up to the linked bytes saved
     chains: tuple[Chain, ...] = ()  # the deepest, on bare metal
+    violations: tuple[str, ...] = ()  # of the rules on placement and stack; the sizes stand
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """Every reason not to ship this build."""
+        return self.link_errors + self.violations
 
     @property
     def total(self) -> Saving:

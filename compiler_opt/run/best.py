@@ -13,6 +13,7 @@ import msgspec
 from compiler_opt.learn.settings import TrainingSettings
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout.advisors import frame_bound
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.objective import OBJECTIVES, Objective
@@ -37,7 +38,9 @@ class Judged(Candidate):
 
 
 def judge(builder: Builder, baseline: Sequence[Build], candidate: Candidate) -> Judged:
-    evaluation = builder.compare(baseline, candidate.builds)
+    evaluation = builder.compare(
+        baseline, candidate.builds, frame_bound(builder.llvm, candidate.policy)
+    )
     score = selection_score(evaluation, builder.objective)
     return Judged(candidate.policy, candidate.builds, evaluation, score)
 
@@ -47,7 +50,7 @@ def selection_score(evaluation: Evaluation, objective: Objective) -> float:
 
     A policy that meets an objection in some project scores lower than any other.
     """
-    if evaluation.link_errors:
+    if evaluation.faults:
         return -sys.float_info.max
     tolerance = TrainingSettings().growth_tolerance
     total = 0.0
@@ -60,7 +63,7 @@ def selection_score(evaluation: Evaluation, objective: Objective) -> float:
 
 def is_worth_delivering(evaluation: Evaluation, options: Options) -> bool:
     """Whether it beats the heuristic. For `tune`, which was given a policy, a draw is enough."""
-    if options.command == "tune" and not evaluation.link_errors:
+    if options.command == "tune" and not evaluation.faults:
         return evaluation.total.percent(options.objective) >= 0
     return selection_score(evaluation, OBJECTIVES[options.objective]) > 0
 

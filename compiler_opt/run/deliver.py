@@ -15,7 +15,7 @@ from compiler_opt.export.launcher import Launcher, launcher
 from compiler_opt.export.plugin import Plugin, name_by_contents, plugin
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.sources import anonymous
-from compiler_opt.rollout.advisors import advisor_digest, advisor_for
+from compiler_opt.rollout.advisors import advisor_digest, advisor_for, frame_bound
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.linking import build_cost, count_modules
 from compiler_opt.rollout.pool import open_pool
@@ -40,12 +40,12 @@ def deliver(loop: Loop) -> tuple[Policy, Product]:
             product, advisor = _make(policy, draft, loop)
             digest, evaluation = tally.proof or ("", Evaluation(()))
             if digest != advisor_digest(advisor) or evaluation.set_aside:
-                evaluation = _prove(loop, advisor)
-            if is_worth_delivering(evaluation, options) or (is_last and not evaluation.link_errors):
+                evaluation = _prove(loop, policy, advisor)
+            if is_worth_delivering(evaluation, options) or (is_last and not evaluation.faults):
                 tally.proof = advisor_digest(advisor), evaluation
                 loop.record(policy)
                 return policy, product and _installed(product, store.folder)
-        fault = next(iter(evaluation.link_errors), "it saves nothing")
+        fault = next(iter(evaluation.faults), "it saves nothing")
         if not is_last:
             progress.say(f"A fresh build rejects the best policy, so the next is tried: {fault}")
     raise CompilerOptError(
@@ -64,7 +64,8 @@ def _candidates(loop: Loop) -> Iterator[tuple[Policy, bool]]:
         if is_worth_delivering(loop.best.evaluation, setup.options):
             yield loop.best.policy, False
             loop.reject()
-    yield plain(loop.best.policy), True
+    # Nothing is outlined from a function in `placed`, which alone would differ from plain clang.
+    yield dataclasses.replace(plain(loop.best.policy), placed=frozenset()), True
 
 
 def _make(policy: Policy, folder: Path, loop: Loop) -> tuple[Product, Advisor]:
@@ -80,9 +81,10 @@ def _make(policy: Policy, folder: Path, loop: Loop) -> tuple[Product, Advisor]:
     return library, DeployedAdvisor(library.path)
 
 
-def _prove(loop: Loop, advisor: Advisor) -> Evaluation:
+def _prove(loop: Loop, policy: Policy, advisor: Advisor) -> Evaluation:
     """Compiles and links everything under `advisor`, with no cached result."""
     options, builder, baseline = loop.setup.options, loop.builder.afresh(), loop.context.baseline
+    bound = policy.max_frame_growth if options.launcher_for else frame_bound(builder.llvm, policy)
     with contextlib.ExitStack() as stack:
         if options.launcher_for:  # the compiler that trained need not be the build's own
             own = dataclasses.replace(options.workers, clang=options.launcher_for, scheduler=None)
@@ -94,7 +96,7 @@ def _prove(loop: Loop, advisor: Advisor) -> Evaluation:
         cost = build_cost([build.project for build in baseline])
         with progress.stage("proving the result", cost) as builder.stage:
             changes = [Changes.everything(build, advisor) for build in baseline]
-            evaluation = builder.compare(baseline, list(builder.rebuild(baseline, changes)))
+            evaluation = builder.compare(baseline, list(builder.rebuild(baseline, changes)), bound)
     failures = {f.module: f for f in (*evaluation.set_aside, *loop.builder.failures.set_aside)}
     return dataclasses.replace(evaluation, set_aside=tuple(failures.values()))
 

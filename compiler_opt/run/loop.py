@@ -37,6 +37,7 @@ from compiler_opt.run.best import (
     plain,
 )
 from compiler_opt.run.metrics import write_metrics
+from compiler_opt.run.repair import repaired
 from compiler_opt.run.setup import Setup, kept_for_release
 from compiler_opt.run.stages.drop_phase import DropPhase
 from compiler_opt.run.stages.stage import Context, Stage
@@ -48,6 +49,7 @@ from compiler_opt.run.store import Store
 from compiler_opt.toolchain.llvm import find_llvm
 
 _MOSTLY_UNCHANGED = 0.7  # of the functions; below it, an old policy has to beat a fresh start
+_STARTS = ("round", "start", "corrected")  # the candidates whose repair is not counted
 _OVERHEAD = 1.4  # of a whole run's time for a compile, over the first build's
 # What `--minutes` keeps for the last steps, beside the time for the proof's build.
 _CLOSING_SECONDS = 5.0  # the plugin and the report
@@ -220,11 +222,14 @@ class Loop:
         """Makes `candidate` the best if it scores higher; with `insist`, unless it cannot ship."""
         if candidate is None:
             return None
-        judged, budget = self._judged(candidate), self.builder.budget
-        for error in judged.evaluation.link_errors[:1]:
+        budget, rival = self.builder.budget, -math.inf if insist else self.best.score
+        # A start must be made safe even where the budget, as in `adapt`, has nothing to spare.
+        with budget.uncounted() if name in _STARTS else contextlib.nullcontext():
+            judged = self._judged(candidate, rival)
+        for error in judged.evaluation.faults[:1]:
             progress.say(f"rejecting a policy: {error}")
         total, was = judged.evaluation.total, self.best.evaluation.total
-        is_best = judged.score > self.best.score or (insist and not judged.evaluation.link_errors)
+        is_best = judged.score > self.best.score or (insist and not judged.evaluation.faults)
         if is_best:
             gains = msgspec.to_builtins(gains_of(self.best.policy, was.saved))
             gains[credit] += total.saved - was.saved
@@ -245,10 +250,12 @@ class Loop:
         policies.pop(name, None)
         policies[name] = policy
 
-    def _judged(self, candidate: Candidate) -> Judged:
+    def _judged(self, candidate: Candidate, rival: float = 0) -> Judged:
+        """If it breaks a safety rule, it is repaired, as long as it may score above `rival`."""
         if isinstance(candidate, Judged):
             return candidate
-        return judge(self.builder, self.context.baseline, candidate)
+        builder, baseline = self.builder, self.context.baseline
+        return repaired(builder, baseline, judge(builder, baseline, candidate), rival)
 
     def _reason(self, could_go_on: bool) -> Stop:
         budget = self.builder.budget
@@ -266,13 +273,13 @@ class Loop:
                 name, policy = policies.popitem()
                 policy = with_rules(policy, self.context)
                 judged = self._judged(self.context.built(policy, self.builder))
-                if not judged.evaluation.link_errors or is_plain(policy):
+                if not judged.evaluation.faults or is_plain(policy):
                     break
                 # Only an upgrade, of this package or of a tool, brings a new objection.
-                progress.say(f"rejecting a policy: {judged.evaluation.link_errors[0]}")
+                progress.say(f"rejecting a policy: {judged.evaluation.faults[0]}")
                 if not policies:
                     policies[name] = plain(policy)
-        self._take(judged, name, gains_of(policy, judged.evaluation.total.saved))
+        self._take(judged, name, gains_of(judged.policy, judged.evaluation.total.saved))
 
     def _resume(self, found: Policy | None) -> None:
         """Takes up the checkpoint. `found` takes over if it is better than the run's own best."""
@@ -300,7 +307,7 @@ class Loop:
         self._take(self._judged(start.heuristic()), "plain", Gains())
         with budget.uncounted():
             olds = [start.carried(p) for p in (earlier.best, found) if p and not is_plain(p)]
-        old = max(map(self._judged, olds), key=lambda judged: judged.score, default=None)
+            old = max(map(self._judged, olds), key=lambda judged: judged.score, default=None)
         if not (old and old.score > 0 and unchanged >= _MOSTLY_UNCHANGED):
             self._consider(start.link_round(), "round", "link_round")
             self._consider(start.given(), "start", insist=not setup.starts_from_shipped)

@@ -91,12 +91,14 @@ def test_the_csv_keeps_its_first_columns_and_adds_the_rest(tmp_path):
 
 def test_evaluate_fails_a_policy_under_which_the_link_fails(cli, llvm, random_policy, tmp_path):
     source = """
-    void missing(void);
-    static void check(int x, int y) { if (x == y) missing(); }
+    volatile int port;
+    static void check(int x, int y) { port = x == y; }
     int main(void) { check(1, 9); check(9, 1); }
     """
-    tree = write(tmp_path / "tree", {"a.c": source})
-    compile_it, link_it = f"{llvm.clang} -Oz -c a.c -o a.o", f"{llvm.clang} a.o -o app"
+    script = "SECTIONS { /DISCARD/ : { *(.text.check) } } INSERT AFTER .text;"
+    tree = write(tmp_path / "tree", {"a.c": source, "a.ld": script})
+    compile_it = f"{llvm.clang} -Oz -ffunction-sections -c a.c -o a.o"
+    link_it = f"{llvm.clang} -fuse-ld=lld -Wl,-T,a.ld a.o -o app"
     database(tree, [("a.c", compile_it)])
     for command in (compile_it, link_it):
         run(*command.split(), cwd=tree)
@@ -104,4 +106,4 @@ def test_evaluate_fails_a_policy_under_which_the_link_fails(cli, llvm, random_po
     save_policy(constant_policy(random_policy(), -5), tmp_path / "never")
     outcome = cli("evaluate", tmp_path / "corpus", "--policy", tmp_path / "never")
     assert outcome.status == 4 and "breaks a link" in outcome.err
-    assert "missing" in outcome.out and re.search(r"^app .* 0\.00%", outcome.out, re.MULTILINE)
+    assert "discarded" in outcome.out and re.search(r"^app .* 0\.00%", outcome.out, re.MULTILINE)

@@ -16,12 +16,14 @@ from compiler_opt.attribution.prospects import sure_flips
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.policy.policy import Override, Policy
 from compiler_opt.policy.sources import located
+from compiler_opt.rollout import safety
 from compiler_opt.rollout.advisors import NEAR_TIE, advisor_for
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.comparison import link_error
 from compiler_opt.rollout.linking import link_cost
 from compiler_opt.toolchain.decisions import name_key
+from compiler_opt.toolchain.image.objections import Objection
 
 _FLIP_BUILDS = 3  # share one confirming build
 _CONFIRMATIONS = 3  # a rejected batch is split and tried again
@@ -55,7 +57,10 @@ def search_round(
 def apply_sure_flips(
     builder: Builder, policy: Policy, builds: Sequence[Build], baseline: Sequence[Build]
 ) -> tuple[Policy, list[Build]]:
-    """Like `search_round` in one build, with only the flips that need no trial."""
+    """Like `search_round` in one build, with only the flips that need no trial.
+
+    One build leaves no room to take a flip back, so the caller must check the safety rules.
+    """
     graphs = [CallGraph(build, builder.objective) for build in builds]
     return _confirmed(builder, policy, graphs, baseline, list(map(sure_flips, graphs)), 1)
 
@@ -77,7 +82,7 @@ def _confirmed(
     explorer: Explorer | None = None,
 ) -> tuple[Policy, list[Build]]:
     """Builds each project with its flips, and keeps them if it shrinks."""
-    shared = _shared_sources(graphs)
+    shared, bound = _shared_sources(graphs), policy.max_frame_growth
     batches = {
         index: flips[index]
         for index, graph in enumerate(graphs)
@@ -102,6 +107,10 @@ def _confirmed(
         for index, overrides in wanted.items():
             if link_error(builder.llvm, baseline[index], after[index]):
                 rejected[index] = batches[index][: len(batches[index]) // 2]
+            elif explorer and (found := safety.violations(baseline[index], after[index], bound)):
+                culprits = _culprits(graphs[index], batches[index], found)
+                rejected[index] = [flip for flip in batches[index] if flip not in culprits]
+                explorer.forget(graphs[index], culprits)
             elif builder.objective.size(after[index]) < builder.objective.size(builds[index]):
                 builds[index] = after[index]
                 if explorer:  # a flip that lost in this company is a lead back
@@ -128,6 +137,20 @@ def confirmation_cost(builds: Sequence[Build]) -> int:
     """The most compiles that it takes to confirm flips: every module that has decisions."""
     deciding = sum(bool(module.decisions) for build in builds for module in build.compiled)
     return deciding + sum(link_cost(build.project) for build in builds)
+
+
+def _culprits(graph: CallGraph, flips: Sequence[Flip], found: Sequence[Objection]) -> list[Flip]:
+    """The flips that change a blamed function; else a suspected one; else the poorer half."""
+
+    def changed(flip: Flip) -> set[int]:
+        functions = set(flip.callees).union(*(part.region for part in flip.parts))
+        return {name_key(graph.name(function)) for function in functions & graph.places.keys()}
+
+    for names in ([o.blamed for o in found], [o.suspects for o in found]):
+        keys = {name_key(name) for group in names for name in group}
+        if culprits := [flip for flip in flips if changed(flip) & keys]:
+            return culprits
+    return list(flips[len(flips) // 2 :])
 
 
 def _best_of(effect: Effect) -> tuple[float, Flip]:

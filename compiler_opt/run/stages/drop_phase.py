@@ -8,6 +8,7 @@ from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.run.best import Candidate, Judged, judge
 from compiler_opt.run.phases import without_phase
+from compiler_opt.run.repair import repaired
 from compiler_opt.run.schedule import Claim
 from compiler_opt.run.stages.stage import Stage
 
@@ -33,7 +34,8 @@ class DropPhase(Stage):
                 candidate = Candidate(policy, list(builds))
             else:
                 candidate = self.context.built(policy, builder)
-            tried.append(judge(builder, self.context.baseline, candidate))
+            judged = judge(builder, self.context.baseline, candidate)
+            tried.append(repaired(builder, self.context.baseline, judged, best.score))
             if tried[-1].score > 0:
                 break  # the policy saves bytes in the compiles alone, so that phase stays
         found = max(tried, key=lambda candidate: candidate.score, default=best)

@@ -19,6 +19,7 @@ from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, decisions_of, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.decided import no_decisions
+from compiler_opt.rollout.safety import placed_apart
 from compiler_opt.run import phases
 from compiler_opt.run.best import Candidate, plain
 from compiler_opt.run.setup import Setup
@@ -38,6 +39,7 @@ def with_rules(policy: Policy, context: Context) -> Policy:
     return dataclasses.replace(
         policy,
         max_frame_growth=setup.max_frame_growth,
+        placed=policy.placed | placed_apart(context.baseline),
         cold_only=options.cold_only,
         link_round=policy.link_round and options.link_round and not options.cold_only,
     )
@@ -72,7 +74,8 @@ class Start:
             network = dataclasses.replace(network, follows_heuristic=False)
         else:
             network = _network(setup.features, self._samples, setup)
-        network = dataclasses.replace(network, census=census)
+        placed = network.placed | placed_apart(self._samples if setup.plan.validates else ())
+        network = dataclasses.replace(network, census=census, placed=placed)
         self._first = with_rules(_with_phases(network, setup), context)
 
     def heuristic(self) -> Candidate:
