@@ -1,14 +1,16 @@
 """Proximal policy optimisation (Schulman et al., 2017) with tf-agents.
 
-An episode is one compile of one module, with its decisions sampled inside clang. Its only reward
-comes at the end, undiscounted, so all its decisions share one advantage.
+An episode is one compile of one module, with its decisions sampled inside clang. Under LTO a module
+has no size of its own, so an episode is a build of its project, link included. The only reward
+comes at the end, undiscounted, so all decisions of an episode share one advantage.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,9 +30,10 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.quiet_tf import tf
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, decisions_of
+from compiler_opt.rollout.builder import Changes
 from compiler_opt.rollout.jobs import Job
+from compiler_opt.rollout.linking import link_cost
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.module import Module
 
 _LEARNING_RATE = 0.001
 _MOST_STEPS = 200  # of one update, so that a huge module cannot hold up the compiles
@@ -40,12 +43,16 @@ _FIGURES = ("loss", "ppo/clip_fraction")
 
 @dataclass(frozen=True)
 class _Task:
-    """A module that has decisions."""
+    """What an episode does again: one module of `build` or, under LTO, all that decides in it."""
 
-    module: Module
-    index: int  # within its build
-    cost: ModuleCost
-    log: Decisions
+    build: Build
+    modules: tuple[int, ...]  # by index in the project
+    logs: Sequence[Decisions]  # in `build`
+    cost: ModuleCost | None = None  # None under LTO, where the link gives the size
+
+    @property
+    def compiles(self) -> int:
+        return len(self.modules) + link_cost(self.build.project)
 
 
 @dataclass(frozen=True)
@@ -86,16 +93,17 @@ class PpoLearner:
     def improve(self, round_: Round) -> tuple[Policy, dict[str, float]]:
         settings, builder = self._settings, round_.builder
         policy = dataclasses.replace(round_.policy, follows_heuristic=False)
-        tasks = _tasks(round_)
+        tasks = _tasks(round_, policy)
+        compiles = np.array([task.compiles for task in tasks], int)
+        total, left = max(int(compiles.sum()), 1), builder.budget.left
         # A corpus of a few modules samples each several times over, to fill an update.
-        repeats = max(settings.modules_per_update // max(len(tasks), 1), 1)
-        rollouts = min(
-            settings.rollouts * repeats, max(builder.budget.left // max(len(tasks), 1), 2)
-        )
-        chosen = round_.random.permutation(len(tasks))[: builder.budget.left // rollouts]
+        repeats = max(settings.modules_per_update // total, 1)
+        rollouts = min(settings.rollouts * repeats, max(left // total, 2))
+        order = round_.random.permutation(len(tasks))
+        chosen = order[np.cumsum(compiles[order]) <= left // rollouts]
         if not len(chosen):
             return round_.policy, {}
-        values = np.concatenate([task.log.select(policy.used_names) for task in tasks])
+        values = np.concatenate([log.select(policy.used_names) for t in tasks for log in t.logs])
         probe = policy.preprocess(values[:: -(-len(values) // _PROBED_DECISIONS)])
 
         updates = []
@@ -183,35 +191,58 @@ def _distribution(scores: tf.Tensor) -> Any:
     return agents.tfp.distributions.Categorical(agents.two_logits(scores), dtype=tf.int32)
 
 
-def _tasks(round_: Round) -> list[_Task]:
-    tasks = []
+def _tasks(round_: Round, policy: Policy) -> list[_Task]:
+    tasks, builder = [], round_.builder
     for build in round_.builds:
-        definitions = round_.definitions.get(build.project.name, {})
-        cost = ModuleCost(build, round_.builder.objective, definitions)
-        for index, module in enumerate(build.project.modules):
-            log = build.compiled[index].decisions
-            if log and not round_.builder.is_banned(module):
-                tasks.append(_Task(module, index, cost, log))
+        deciding = {
+            index: compiled.decisions
+            for index, compiled in enumerate(build.compiled)
+            if compiled.decisions and not builder.is_banned(build.project.modules[index])
+        }
+        if not link_cost(build.project):
+            definitions = round_.definitions.get(build.project.name, {})
+            cost = ModuleCost(build, builder.objective, definitions)
+            tasks += [_Task(build, (index,), [log], cost) for index, log in deciding.items()]
+        elif logs := _sampled(policy, build.logs):
+            modules = (index for index, log in deciding.items() if _sampled(policy, [log]))
+            tasks.append(_Task(build, tuple(modules), logs))
     return tasks
+
+
+def _sampled(policy: Policy, logs: Iterable[Decisions | None]) -> list[Decisions]:
+    """Those of `logs` in which the network makes at least one decision."""
+    asked = (log for log in logs if log and policy.mode(log.phase) == "network")
+    return [log for log in asked if not log.sites["forced"].all()]
 
 
 def _roll_out(
     round_: Round, policy: Policy, tasks: Sequence[_Task], rollouts: int
 ) -> list[_Episode]:
-    """Samples each module several times. Those whose rollouts all cost the same are dropped."""
-    advisor: Any = advisor_for(round_.builder.llvm, policy)
-    jobs = [
-        Job(task.module, dataclasses.replace(advisor, seed=int(round_.random.integers(1 << 62))))
+    """Samples each task several times. Those whose rollouts all cost the same are dropped."""
+    builder = round_.builder
+    advisor: Any = advisor_for(builder.llvm, policy)
+    drawn = [
+        (task, dataclasses.replace(advisor, seed=int(round_.random.integers(1 << 62))))
         for task in tasks
         for _ in range(rollouts)
     ]
-    results = round_.builder.compile(jobs)
+    jobs = [Job(t.build.project.modules[t.modules[0]], seeded) for t, seeded in drawn if t.cost]
+    compiles = iter(builder.compile(jobs))
+    builds = builder.rebuild(
+        [t.build for t, _ in drawn if not t.cost],
+        [Changes(dict.fromkeys(t.modules, seeded), seeded) for t, seeded in drawn if not t.cost],
+    )
     episodes = []
-    for number, task in enumerate(tasks):
-        group = list(filter(None, results[number * rollouts : (number + 1) * rollouts]))
-        costs = [task.cost(task.index, compiled) for compiled in group]
-        if len(set(costs)) > 1:
-            for compiled, advantage in zip(group, advantages(costs, len(task.log)), strict=True):
-                if compiled.decisions and not compiled.decisions.sites["forced"].all():
-                    episodes.append(_Episode(compiled.decisions, advantage))
+    for task in tasks:
+        outcomes: list[tuple[float, Sequence[Decisions | None]]]  # bytes, and the logs
+        if task.cost:
+            good = filter(None, itertools.islice(compiles, rollouts))
+            outcomes = [(task.cost(task.modules[0], c), [c.decisions]) for c in good]
+        else:
+            linked = (b for b in itertools.islice(builds, rollouts) if not b.link_error)
+            outcomes = [(builder.objective.size(b), b.logs) for b in linked]
+        if len(set(costs := [cost for cost, _ in outcomes])) > 1:
+            gains = advantages(costs, sum(map(len, task.logs)))
+            for (_, logs), gain in zip(outcomes, gains, strict=True):
+                episodes += [_Episode(log, gain) for log in _sampled(policy, logs)]
     return episodes
