@@ -15,7 +15,7 @@ from typing import Literal
 
 import numpy as np
 
-from compiler_opt import files, progress
+from compiler_opt import files, install, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.export.plugin import PROBE, plugin, require_decided
 from compiler_opt.features.drift import drift
@@ -43,7 +43,7 @@ _DASK = "import distributed"
 class Trial:
     name: str
     needed_for: str
-    status: Literal["ok", "failed", "absent", "not tried"]  # only an extra can be absent
+    status: Literal["ok", "failed", "absent", "not tried"]  # what is optional can be absent
     detail: str
     fix: str | None = None
 
@@ -86,14 +86,10 @@ def doctor(*, workers: Workers = Workers()) -> Diagnosis:
     return Diagnosis(f"{platform.python_version()} ({sys.executable})", tuple(trials.values()))
 
 
-class _Absent(CompilerOptError):
-    """An extra is not installed."""
-
-
 def _try(name: str, needed_for: str, attempt: Callable[[], str]) -> Trial:
     try:
         return Trial(name, needed_for, "ok", attempt())
-    except _Absent as error:
+    except install.NotInstalled as error:
         return Trial(name, needed_for, "absent", error.message, error.fix)
     except CompilerOptError as error:
         fix = error.fix
@@ -159,6 +155,7 @@ class _Tools:
         return "lld took the plugin's decisions"
 
     def tensorflow(self) -> str:
+        install.require_full()
         _run_python(_TENSORFLOW, _REINSTALL)
         return _versions("tensorflow", "tf-keras", "tf-agents", "numpy")
 
@@ -173,7 +170,7 @@ class _Tools:
         try:
             versions = _versions("dask", "distributed")
         except importlib.metadata.PackageNotFoundError:
-            raise _Absent("not installed", fix) from None
+            raise install.NotInstalled("not installed", fix) from None
         _run_python(_DASK, fix)
         return versions
 

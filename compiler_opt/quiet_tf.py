@@ -14,6 +14,10 @@ from collections.abc import Iterator
 
 from absl.logging import vlog_is_on
 
+from compiler_opt import install
+
+install.require_full()
+
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")

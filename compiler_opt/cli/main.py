@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from compiler_opt import __version__, progress
+from compiler_opt import __version__, install, progress
 from compiler_opt.cli import ending
 from compiler_opt.errors import CompilerOptError
 
@@ -42,6 +42,10 @@ COMMANDS = {
     "report": "write a run's results as one HTML file",
 }
 _RESUMING = ("train", "adapt", "run", "demo", "tune", "extract", "fetch")
+_NEEDING_TENSORFLOW = (
+    *("demo", "run", "trace", "vocab", "warmstart", "train", "shrink"),
+    *("export", "check", "inspect"),
+)
 
 
 def build_parser(only: str | None) -> argparse.ArgumentParser:
@@ -76,6 +80,8 @@ def execute(argv: Sequence[str]) -> int:
     arguments = argparse.Namespace(command=None, json="--json" in argv, document=None)
     try:
         build_parser(argv[0] if argv else None).parse_args(argv, arguments)
+        if arguments.command in _NEEDING_TENSORFLOW:
+            install.require_full()
         progress.enable(arguments.verbosity)
         from compiler_opt.hyperparameters import configured
 

@@ -60,7 +60,7 @@ def stages_of(setup: Setup) -> list[type[Stage]]:
     """The stages of this command, in the order of their first turns."""
     command = setup.options.command
     wanted: dict[type[Stage], bool] = {
-        Train: command in ("train", "run"),
+        Train: setup.options.trains,
         DropPhase: command != "tune" and phases.has_two_phases(setup.plan.judged),
         Tune: command != "adapt" and setup.tunes,
     }
@@ -177,7 +177,7 @@ class Loop:
             modules = count_modules(setup.plan.training)
         gains = gains_of(policy, evaluation.total.saved)
         result = TrainResult(
-            algorithm=options.algorithm if options.command in ("run", "train") else options.command,
+            algorithm=options.algorithm if options.trains else options.command,
             features=setup.feature_set,
             objective=options.objective,
             stopped=tally.stopped,

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from compiler_opt import install
 from compiler_opt.errors import CompilerOptError, require_choice
 from compiler_opt.features.spec import FeatureSet
 from compiler_opt.files import StrPath
@@ -54,6 +55,12 @@ class Options:
         require_frame_growth(self.max_frame_growth or 0)
         if self.compiles is not None and self.compiles < 1:
             raise CompilerOptError(f"compiles is {self.compiles}", "give a number above zero")
+        if self.trains:
+            install.require_full()
+
+    @property
+    def trains(self) -> bool:
+        return self.command in ("run", "train")
 
     @property
     def is_whole(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from compiler_opt import hyperparameters, progress
+from compiler_opt import __version__, hyperparameters, progress
 from compiler_opt.corpus.format import Project, load_projects
 from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
@@ -68,7 +68,7 @@ def set_up(options: Options, llvm: Llvm, recorded: Mapping[str, Any]) -> Setup:
     """`recorded` are the inputs of the run that is already in the folder, if there is one."""
     command, start = options.command, options.start
     assert start is None or isinstance(start, Policy)
-    if command != "run" and command != "train":
+    if not options.trains:
         alternative = ", or use `compiler-opt run`" if command == "adapt" else ""
         require_plugin(llvm, "adapt" if command == "adapt" else "tuning", alternative)
     elif ALGORITHMS[options.algorithm].needs_plugin:
@@ -129,7 +129,9 @@ def set_up(options: Options, llvm: Llvm, recorded: Mapping[str, Any]) -> Setup:
         inputs["vocab"] = quantiles.hexdigest()[:16]
     if options.is_whole and not options.release:
         inputs["release"] = False
-    packages = ("compiler-opt", "tensorflow", "tf-agents")
+    versions = {"clang": llvm.version, "compiler-opt": __version__}
+    if options.trains:
+        versions |= {name: importlib.metadata.version(name) for name in ("tensorflow", "tf-agents")}
     return Setup(
         options=options,
         plan=plan,
@@ -141,7 +143,7 @@ def set_up(options: Options, llvm: Llvm, recorded: Mapping[str, Any]) -> Setup:
         vocabulary=vocabulary,
         max_frame_growth=growth,
         settings=settings,
-        versions={"clang": llvm.version, **{p: importlib.metadata.version(p) for p in packages}},
+        versions=versions,
         inputs=json.loads(json.dumps(inputs)),
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import hashlib
 import os
 import re
@@ -20,7 +21,7 @@ from compiler_opt.toolchain import process
 
 OLDEST_MAJOR = 19
 DEFAULT_MAJOR = 22
-_NAMES = ("clang-22", "clang-19", "clang", "clang-23", "clang-21", "clang-20")
+_PREFERRED = ("clang-22", "clang-19", "clang")  # the tested versions, then the system's own
 # Zig is one program that holds these tools, under the subcommands on the right.
 ZIG_TOOLS = {
     "clang": "clang",
@@ -110,7 +111,12 @@ def find_zig(command: tuple[str, ...]) -> Llvm:
 
 
 def _on_path() -> Iterator[Llvm]:
-    for found in filter(None, map(shutil.which, _NAMES)):
+    """The usable clangs on PATH: the preferred ones, then any other `clang-N`, newest first."""
+    numbered = {
+        n for path in os.get_exec_path() for n in glob.glob("clang-[0-9][0-9]", root_dir=path)
+    }
+    others = sorted(numbered.difference(_PREFERRED), reverse=True)
+    for found in filter(None, map(shutil.which, [*_PREFERRED, *others])):
         with contextlib.suppress(CompilerOptError):
             yield _probe(Path(found))
 
