@@ -25,7 +25,7 @@ from compiler_opt.rollout.evaluate import as_deployed
 from compiler_opt.rollout.linking import build_cost, count_modules
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
-from compiler_opt.toolchain.cxx_names import short_name, without_templates
+from compiler_opt.toolchain.cxx_names import short_forms, without_templates
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.llvm import Llvm, install_command
@@ -183,7 +183,7 @@ class _Search:
         return tuple(self._sites)
 
     def _matches(self, symbol: str, full: str, short: str) -> bool:
-        wanted = self._name.partition(".llvm.")[0].replace(" ", "")
+        wanted = self._name.partition(".llvm.")[0].partition(" #")[0].replace(" ", "")
         forms: tuple[str, ...] = (
             symbol,
             full,
@@ -191,5 +191,5 @@ class _Search:
             short,
             without_templates(short),
         )
-        forms += (short_name(full), short_name(short))  # as the summaries print it
+        forms += (*short_forms(full), short_forms(short)[0])  # as the summaries print it
         return any(f"::{form.replace(' ', '')}".endswith(f"::{wanted}") for form in forms)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from rich.text import Text
 
 from compiler_opt.attribution.explain import CallSite, Explanation
 from compiler_opt.report.tables import new_table, show, show_set_aside
 from compiler_opt.report.text import printable
-from compiler_opt.toolchain.cxx_names import short_name
+from compiler_opt.toolchain.cxx_names import short_names
 
 _BAR_CELLS = 16
 
@@ -25,7 +23,7 @@ def show_explanation(explanation: Explanation, top: int, full_names: bool = Fals
         "",
     )
     if explanation.function is not None:
-        _show_call_sites(explanation, str if full_names else short_name)
+        _show_call_sites(explanation, full_names)
     elif explanation.follows_heuristic:
         show("This policy follows LLVM's heuristic, so no feature has any effect.")
     else:
@@ -49,15 +47,17 @@ def _show_ranking(explanation: Explanation, top: int) -> None:
         show(printable(f"Declared unused: {', '.join(explanation.unused)}."))
 
 
-def _show_call_sites(explanation: Explanation, name: Callable[[str], str]) -> None:
+def _show_call_sites(explanation: Explanation, full_names: bool) -> None:
+    full = {name: name for site in explanation.call_sites for name in (site.caller, site.callee)}
+    names = full if full_names else short_names(full)
     if not explanation.call_sites:
         show(printable(f"The policy was asked about no call in or to {explanation.function}."))
     place = None
     for site in explanation.call_sites:
         if place != (site.module, site.caller):
             place = (site.module, site.caller)
-            show(Text(printable(f"in {name(site.caller)}  [{site.module}]"), "bold"))
-        show(printable(f"  call to {name(site.callee)}"), _verdict(site))
+            show(Text(printable(f"in {names[site.caller]}  [{site.module}]"), "bold"))
+        show(printable(f"  call to {names[site.callee]}"), _verdict(site))
         for reason in site.influences:
             value = ", ".join(f"{element:g}" for element in reason.value)
             line = f"{reason.effect:+7.2f}  {reason.feature} = {value} (typical {reason.typical:g})"

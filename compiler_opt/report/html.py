@@ -21,9 +21,7 @@ from compiler_opt.report import chart, wording
 from compiler_opt.report.changes import FunctionChange, function_changes, module_changes
 from compiler_opt.report.result import FILE, TrainResult, load_result
 from compiler_opt.report.text import percent, printable
-from compiler_opt.rollout.savings import Frame
 from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot
-from compiler_opt.toolchain.cxx_names import short_name
 from compiler_opt.toolchain.workers import Workers
 
 _FUNCTIONS = 12
@@ -77,8 +75,7 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
     titles = [project.name for project in evaluation.projects]
     if not caveat:
         titles = [Path(artefact.path).name for artefact in evaluation.artefacts]
-    symbols = [*_symbols([*shrank, *grew], evaluation.frames)]
-    symbols += wording.chain_symbols(evaluation.chains)
+    symbols = [*_symbols([*shrank, *grew]), *wording.stack_symbols(evaluation)]
     return {
         "title": ", ".join(titles[:4]) + (" and more" if len(titles) > 4 else ""),
         "mark": kinds.REPORT.mark,
@@ -113,11 +110,10 @@ def _ranking(policy: Policy | None, best: Snapshot | None) -> tuple[Importance, 
     return rank_features(policy, best.sample)
 
 
-def _symbols(changes: Iterable[FunctionChange], frames: Iterable[Frame]) -> Iterator[str]:
+def _symbols(changes: Iterable[FunctionChange]) -> Iterator[str]:
     for change in changes:
         yield change.symbol
         yield from (edge.other for edge in change.callees + change.callers)
-    yield from (frame.function for frame in frames)
 
 
 def _environment() -> jinja2.Environment:
@@ -132,7 +128,6 @@ def _environment() -> jinja2.Environment:
     environment.globals["frame"] = chart
     environment.filters.update(
         percent=percent,
-        short=short_name,
         fit=wording.fit,
         unknown=wording.unknown,
         thousands="{:,.0f}".format,

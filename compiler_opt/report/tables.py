@@ -13,7 +13,6 @@ from rich.text import Text
 from compiler_opt.report import wording
 from compiler_opt.report.text import percent, printable
 from compiler_opt.rollout.savings import Artefact, Chain, Evaluation, SetAside
-from compiler_opt.toolchain.cxx_names import short_name
 
 _UNLIMITED = 10_000
 _FRAMES = _CHAINS = 5
@@ -113,15 +112,15 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
         for stage in stages:
             table.add_row(stage.name, f"{stage.saved:,}", _saved(stage.percent))
         show("", table)
+    names = wording.readable_names(wording.stack_symbols(evaluation))
     if frames := evaluation.frames[:_FRAMES]:
-        names = wording.readable_names(frame.function for frame in frames)
         table = new_table(f"{label}stack frames that grew most", "heuristic", "policy")
         for frame in frames:
-            name = printable(short_name(names[frame.function]))
+            name = printable(names[frame.function].short)
             table.add_row(name, f"{frame.heuristic:,}", f"{frame.policy:,}")
         show("", table)
     if evaluation.chains:
-        show("", _chains(evaluation.chains[:_CHAINS], label, len(evaluation.artefacts) > 1))
+        show("", _chains(evaluation.chains[:_CHAINS], names, label, len(evaluation.artefacts) > 1))
     if evaluation.link_errors:
         show("", Text(f"{label}This policy breaks a link, which counts as no saving:", "bold red"))
         show(*(textwrap.indent(printable(error), "  ") for error in evaluation.link_errors))
@@ -130,13 +129,14 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
         show(*(textwrap.indent(printable(message), "  ") for message in evaluation.violations))
 
 
-def _chains(chains: Sequence[Chain], label: str, with_artefacts: bool) -> Table:
-    names = wording.readable_names(wording.chain_symbols(chains))
+def _chains(
+    chains: Sequence[Chain], names: Mapping[str, wording.Name], label: str, with_artefacts: bool
+) -> Table:
     table = new_table(f"{label}deepest chain of calls from", "stack bytes\nheuristic", "\npolicy")
     if any(chain.unknown for chain in chains):
         table.add_column("\nmay go deeper by", overflow="fold")
     for chain in chains:
-        entry = f"{chain.artefact}: " * with_artefacts + short_name(names[chain.entry])
+        entry = f"{chain.artefact}: " * with_artefacts + names[chain.entry].short
         notes = [printable(wording.unknown(chain, names))] if chain.unknown else []
         table.add_row(printable(entry), f"{chain.heuristic:,}", f"{chain.policy:,}", *notes)
     return table

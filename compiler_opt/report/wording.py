@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
 from compiler_opt.rollout.savings import Artefact, Chain, Evaluation
-from compiler_opt.toolchain.cxx_names import short_name
+from compiler_opt.toolchain.cxx_names import short_names
 from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.llvm import find_llvm
 
@@ -24,6 +24,12 @@ class Stage:
     name: str
     saved: int
     percent: float  # of the heuristic's bytes
+
+
+@dataclass(frozen=True)
+class Name:
+    full: str  # demangled
+    short: str  # unlike that of any other symbol that is shown with it
 
 
 def assumptions(evaluation: Evaluation) -> str | None:
@@ -55,13 +61,15 @@ def fit(artefact: Artefact) -> str:
     return f"still {after:,} bytes over (was {before:,})"
 
 
-def unknown(chain: Chain, names: Mapping[str, str]) -> str:
+def unknown(chain: Chain, names: Mapping[str, Name]) -> str:
     """Why the stack may go deeper than the chain shows. `names` is from `readable_names`."""
-    return "; ".join(f"{u.kind} in {short_name(names[u.function])}" for u in chain.unknown)
+    return "; ".join(f"{u.kind} in {names[u.function].short}" for u in chain.unknown)
 
 
-def chain_symbols(chains: Iterable[Chain]) -> Iterator[str]:
-    for chain in chains:
+def stack_symbols(evaluation: Evaluation) -> Iterator[str]:
+    """The functions that its frames and chains name."""
+    yield from (frame.function for frame in evaluation.frames)
+    for chain in evaluation.chains:
         yield chain.entry
         yield from (x.function for x in (*chain.heuristic_steps, *chain.policy_steps))
         yield from (x.function for x in chain.unknown)
@@ -81,12 +89,13 @@ def stages(evaluation: Evaluation) -> list[Stage]:
     return [Stage(name, size, 100 * size / whole) for name, size in saved.items()]
 
 
-def readable_names(symbols: Iterable[str], clang: StrPath | None = None) -> dict[str, str]:
-    """Each symbol's demangled name, also on a machine that has no clang."""
+def readable_names(symbols: Iterable[str], clang: StrPath | None = None) -> dict[str, Name]:
+    """The names of symbols that are shown together, also on a machine that has no clang."""
     try:
         llvm = find_llvm(clang)
     except CompilerOptError:
         if clang:
             raise
         llvm = None
-    return demangle(symbols, llvm)
+    full = demangle(symbols, llvm)
+    return {symbol: Name(full[symbol], short) for symbol, short in short_names(full).items()}

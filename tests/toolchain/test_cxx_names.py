@@ -6,7 +6,7 @@ import re
 import pytest
 from builds import run
 
-from compiler_opt.toolchain.cxx_names import short_name, without_templates
+from compiler_opt.toolchain.cxx_names import short_forms, short_names, without_templates
 from compiler_opt.toolchain.demangle import demangle
 
 OPERATORS = ["<", "<<", "<=", "<<=", "<=>", ">", ">>", ">=", ">>=", "->*", "()", "[]", "+"]
@@ -46,7 +46,37 @@ def test_template_arguments_are_stripped(name, bare):
     ],
 )
 def test_short_names(name, short):
-    assert short_name(name) == short
+    assert short_forms(name)[0] == short
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"a<int>::f()": "a<int>::f()", "a<b<c>>::f()": "a<b<...>>::f()", "g<h>()": "g<...>()"},
+        {"f<a<b<c>>>()": "f<a<b<...>>>()", "f<a<d>>()": "f<a<d>>()"},
+        {f"f({'long_type, ' * 10}{last})": None for last in ("int", "char")},
+        {f"f<{'long_type, ' * 20}{n}>()": f"f<...>() #{n}" for n in (1, 2)},
+    ],
+)
+def test_names_that_would_look_alike_show_what_differs(expected):
+    short = short_names({name: name for name in expected})
+    assert short == {name: shown or name for name, shown in expected.items()}
+
+
+def test_the_destructors_of_one_class_are_numbered(llvm):
+    short = short_names(demangle(["_ZN1aD2Ev", "_ZN1aD0Ev"], llvm))
+    assert short == {"_ZN1aD0Ev": "a::~a() #1", "_ZN1aD2Ev": "a::~a() #2"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_two_symbols_get_the_same_short_name(seed):
+    draw = random.Random(seed)
+    names = {
+        str(n): f"{draw.choice('fg')}<{argument(draw, 3)}>({argument(draw, 6)})" for n in range(300)
+    }
+    short = short_names(names)
+    assert len(set(short.values())) == len(names)
+    assert max(map(len, short.values())) <= 165
 
 
 def argument(draw, depth):
@@ -80,7 +110,7 @@ def test_generated_names_lose_their_arguments_and_nothing_else(llvm, tmp_path, s
     symbols = re.findall(r"_ZN\dS\d+\S+", run(llvm.tool("llvm-nm"), tmp_path / "a.o"))
     for tool in (llvm, None):  # llvm-cxxfilt, and GNU's
         names = demangle(symbols, tool).values()
-        assert {short_name(name).replace(" ", "") for name in names} == expected
+        assert {short_forms(name)[0].replace(" ", "") for name in names} == expected
 
 
 def test_any_text_survives():
@@ -91,4 +121,4 @@ def test_any_text_survives():
         rest = iter(name)
         assert all(character in rest for character in without_templates(name))
         if "<" not in name or ">" not in name:
-            assert short_name(name) == name
+            assert short_forms(name)[0] == name
