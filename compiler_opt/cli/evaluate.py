@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the bytes that --min-saving judges (default: linked)",
     )
     add("--csv", type=Path, metavar="FILE", help="also write the table here")
+    add("--markdown", type=Path, metavar="FILE", help="also write a summary for a pull request")
     options.add_frame_growth(parser, "each policy's own")
     options.add_cold_only(parser)
     options.add_icf(parser)
@@ -49,11 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.outputs import kinds, rule
+    from compiler_opt.report.markdown import write_markdown
     from compiler_opt.report.spreadsheet import write_csv
     from compiler_opt.report.tables import show_evaluations
     from compiler_opt.rollout.evaluate import evaluate
 
-    rule.require_replaceable((arguments.csv, kinds.SAVINGS_TABLE), force=arguments.force)
+    outputs = (arguments.csv, kinds.SAVINGS_TABLE), (arguments.markdown, kinds.SUMMARY)
+    rule.require_replaceable(*outputs, force=arguments.force)
     comparison = evaluate(
         arguments.corpora,
         arguments.policy,
@@ -65,6 +68,8 @@ def run(arguments: argparse.Namespace) -> int:
     options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))
     if arguments.csv:
         write_csv(comparison.evaluations, arguments.csv)
+    if arguments.markdown:
+        write_markdown(comparison.evaluations, comparison.functions, arguments.markdown)
     return max(_status(arguments, *entry) for entry in comparison.evaluations.items())
 
 

@@ -18,9 +18,9 @@ from compiler_opt.policy.importance import Importance, rank_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
 from compiler_opt.report import chart, wording
-from compiler_opt.report.changes import FunctionChange, function_changes, module_changes
 from compiler_opt.report.result import FILE, TrainResult, load_result
 from compiler_opt.report.text import percent, printable
+from compiler_opt.rollout.changes import FunctionChange, function_changes, module_changes
 from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot
 from compiler_opt.toolchain.workers import Workers
 

@@ -19,15 +19,20 @@ from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, as_cold_only, frame_bound, load_any_policy
+from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Side
+from compiler_opt.rollout.changes import function_changes
 from compiler_opt.rollout.comparison import combine, compare
 from compiler_opt.rollout.linking import build_cost, count_modules, require_linked
 from compiler_opt.rollout.pool import open_pool
-from compiler_opt.rollout.savings import Evaluation, Gains
+from compiler_opt.rollout.savings import Evaluation, Gains, Moved
+from compiler_opt.rollout.snapshot import take_snapshot
 from compiler_opt.toolchain.compile import PLAIN
 from compiler_opt.toolchain.link import Icf
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.workers import Workers
+
+_FUNCTIONS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Comparison:
     evaluations: Mapping[str, Evaluation]  # by the policy's name, in the order given
     clang: str
     icf: Icf
+    functions: Mapping[str, tuple[Moved, ...]]  # likewise; those whose size changed most
 
 
 def evaluate(
@@ -77,26 +83,35 @@ def evaluate(
         sides = [Side(PLAIN), *(as_deployed(pool.llvm, policy) for policy in loaded.values())]
         bounds = [frame_bound(pool.llvm, policy) for policy in loaded.values()]
         builder = Builder(pool, count_modules(projects), icf=icf)
+        parts: dict[str, list[Evaluation]] = {name: [] for name in loaded}
+        moved: dict[str, tuple[Moved, ...]] = dict.fromkeys(loaded, ())
         with progress.stage("evaluating", build_cost(projects) * len(sides)) as builder.stage:
-            rows = [
-                [
-                    compare(pool.llvm, require_linked(baseline), *side)
-                    for side in zip(builds, bounds, strict=True)
-                ]
-                for baseline, *builds in builder.build_each(projects, sides, logs=False)
-            ]
+            for baseline, *builds in builder.build_each(projects, sides, logs=False):
+                for name, build, bound in zip(loaded, builds, bounds, strict=True):
+                    parts[name].append(compare(pool.llvm, require_linked(baseline), build, bound))
+                    if not parts[name][-1].link_errors:
+                        moved[name] = _moved_most(baseline, build, moved[name])
     set_aside = builder.failures.set_aside
     evaluations = {
-        name: _with_gains(combine([row[column] for row in rows], set_aside), policy)
-        for column, (name, policy) in enumerate(loaded.items())
+        name: _with_gains(combine(parts[name], set_aside), policy)
+        for name, policy in loaded.items()
     }
-    return Comparison(evaluations, pool.llvm.version, icf)
+    return Comparison(evaluations, pool.llvm.version, icf, moved)
 
 
 def as_deployed(llvm: Llvm, policy: Policy | ForeignPolicy) -> Side:
     """The policy as a build gets it: under LTO, one without phases is given to the link alone."""
     in_links_only = isinstance(policy, Policy) and policy.phases is None
     return Side(advisor_for(llvm, policy), in_links_only)
+
+
+def _moved_most(before: Build, after: Build, earlier: Sequence[Moved]) -> tuple[Moved, ...]:
+    """The functions whose size changed most, of this project's and the `earlier` ones."""
+    snapshots = take_snapshot([before]), take_snapshot([after])
+    shrank, grew = function_changes(*snapshots, "linked", _FUNCTIONS_SHOWN)
+    rows = [Moved(c.symbol, c.module, c.before or 0, c.after or 0) for c in (*shrank, *grew)]
+    ranked = sorted([*earlier, *rows], key=lambda row: -abs(row.policy - row.heuristic))
+    return tuple(ranked[:_FUNCTIONS_SHOWN])
 
 
 def _with_gains(evaluation: Evaluation, policy: Policy | ForeignPolicy) -> Evaluation:

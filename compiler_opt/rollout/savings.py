@@ -72,6 +72,16 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Moved:
+    """A function's linked bytes. They are 0 in a build that has no copy of it."""
+
+    function: str  # mangled
+    module: str
+    heuristic: int
+    policy: int
+
+
+@dataclass(frozen=True)
 class ChainStep:
     function: str  # mangled
     bytes: int  # of stack that it holds while the rest of the chain runs; none after a tail call

@@ -73,7 +73,7 @@ class _Header(TypedDict):
 
 def save_snapshot(path: files.StrPath, builds: Sequence[Build], policy: Policy | None) -> None:
     """Records `builds`, which were compiled under `policy` or, for None, the heuristic."""
-    snapshot = _snapshot(builds, policy)
+    snapshot = take_snapshot(builds, policy)
     header = {
         "format_version": FORMAT_VERSION,
         "modules": [vars(module) for module in snapshot.modules],
@@ -118,7 +118,8 @@ def _require_consistent(snapshot: Snapshot) -> None:
             raise ValueError("an index is out of range")
 
 
-def _snapshot(builds: Sequence[Build], policy: Policy | None) -> Snapshot:
+def take_snapshot(builds: Sequence[Build], policy: Policy | None = None) -> Snapshot:
+    """With the `policy` that decided in `builds`, it also holds a sample of that one's inputs."""
     modules: list[ModuleSize] = []
     names: dict[str, int] = {}
     functions, calls = [np.zeros(0, FUNCTION)], [np.zeros(0, CALL)]

@@ -18,6 +18,7 @@ FILES = {
     "x.tfrecord": (kinds.TRACE, "trace", RUN.with_name("corpus"), "--out"),
     "sizes.csv": (kinds.SIZES_TABLE, "trace", RUN.with_name("corpus"), "--out", "t", "--csv"),
     "x.csv": (kinds.SAVINGS_TABLE, "evaluate", CORPUS, "--policy", "pretrained", "--csv"),
+    "x.md": (kinds.SUMMARY, "evaluate", CORPUS, "--policy", "pretrained", "--markdown"),
     "x.svg": (kinds.DRAWING, "inspect", FIXTURES / "export-1" / "model.tflite", "--svg"),
     "x.html": (kinds.REPORT, "report", RUN, "--out"),
 }

@@ -17,12 +17,12 @@ from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy.storage import save_policy
-from compiler_opt.report.changes import Tally, function_changes
 from compiler_opt.report.chart import ticks
 from compiler_opt.report.html import report
 from compiler_opt.report.result import Point, TrainResult, load_result, save_result
 from compiler_opt.rollout import snapshot
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
+from compiler_opt.rollout.changes import Tally, function_changes
 from compiler_opt.rollout.savings import Evaluation, Saving, SetAside
 from compiler_opt.rollout.snapshot import load_snapshot, save_snapshot
 
