@@ -1,5 +1,6 @@
 """ml-compiler-opt's traces, vocabularies and flags."""
 
+import json
 import os
 import runpy
 import subprocess
@@ -99,6 +100,7 @@ def test_its_whole_workflow(tool, corpus, their_vocab, tmp_path):
         f"--output_performance_path={tmp_path}/sizes.csv",
         *("--module_filter=shop", "--sampling_rate=0.67", "--num_workers", 1),
         *("--compilation_timeout=60", "--policy_path=", "--alsologtostderr", "--json"),
+        "--key_filter=def.*",
     )
     assert traced.json["modules"] == 2 == (tmp_path / "sizes.csv").read_text().count('"shop/')
 
@@ -116,6 +118,7 @@ def test_its_whole_workflow(tool, corpus, their_vocab, tmp_path):
     assert len(load_policy(tmp_path / "bc").vocabulary["threshold"]) == 50
 
     flags = (f"--root_dir={tmp_path}/rl", f"--data_path={corpus}", "--num_workers=2")
+    flags += ("--compilation_timeout=60",)
     trained = tool("train_locally", *flags, "--compiles=24", f"--vocab={their_vocab}", QUICK)
     assert trained.status == 0, trained.err
     assert load_result(tmp_path / "rl").algorithm == "ppo"
@@ -159,3 +162,31 @@ def test_its_own_gin_settings_point_to_the_page(corpus, tmp_path, flag):
     command.append(f"--output_performance_path={tmp_path}/sizes.csv")
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, "docs/ml-compiler-opt.md" in done.stderr) == (1, True)
+
+
+def generate_trace(corpus, folder, *flags):
+    command = [TOOLS / "generate_default_trace", f"--data_path={corpus}", "--output_path=t", *flags]
+    return subprocess.run([sys.executable, *command], capture_output=True, text=True, cwd=folder)
+
+
+def test_a_keys_file_has_a_line_for_each_record(corpus, tmp_path):
+    done = generate_trace(corpus, tmp_path, "--keys_file=keys", "--json")
+    assert (tmp_path / "keys").read_text() == "default\n" * json.loads(done.stdout)["records"] != ""
+
+
+@pytest.mark.parametrize(
+    ("flag", "reason"),
+    [
+        ("--key_filter=main", "would keep none"),
+        ("--key_filter=(", "not a regular expression"),
+        ("--explicit_temps_dir=temps", "no file of a compile is kept"),
+        ("--keys_file=mine", "would be lost"),
+        ("--keys_file=t", "two outputs"),
+        ("--keys_file=no/keys", "cannot write"),
+    ],
+)
+def test_a_flag_that_cannot_be_followed_is_refused_before_any_work(corpus, tmp_path, flag, reason):
+    (tmp_path / "mine").write_text("mine")
+    done = generate_trace(corpus, tmp_path, flag)
+    assert done.returncode and reason in done.stderr and "Traceback" not in done.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

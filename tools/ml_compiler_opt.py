@@ -35,14 +35,23 @@ def parse() -> list[str]:
     """Sets FLAGS from the command line, and gives the arguments that go on to the command."""
     flags.DEFINE_bool("force", False, "replace files that compiler-opt did not write")
     flags.DEFINE_bool("json", False, "print the result as JSON")
+    flags.DEFINE_string("compilation_timeout", None, "seconds for one compile")
+    flags.DEFINE_string("explicit_temps_dir", None, "is refused")
+    flags.register_validator(
+        "explicit_temps_dir",
+        lambda folder: not folder,
+        "no file of a compile is kept here. --verbosity=1 shows each command, and a compile that "
+        "fails is printed with a command that repeats it",
+    )
     app.define_help_flags()
     try:
         rest = FLAGS(sys.argv, known_only=True)[1:]
     except flags.Error as error:
         print(f"error: {error}\n  Fix: {sys.argv[0]} --help", file=sys.stderr)
         sys.exit(2)
-    verbosity = given(verbosity=FLAGS["verbosity"].present and str(FLAGS.verbosity))
-    return [*(f"--{name}" for name in ("force", "json") if FLAGS[name].value), *verbosity, *rest]
+    verbosity = FLAGS["verbosity"].present and str(FLAGS.verbosity)
+    common = given(verbosity=verbosity, timeout=FLAGS.compilation_timeout)
+    return [*(f"--{name}" for name in ("force", "json") if FLAGS[name].value), *common, *rest]
 
 
 def given(**values: object) -> list[str]:

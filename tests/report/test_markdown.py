@@ -55,7 +55,9 @@ def test_any_name_stays_text(tmp_path, seed):
         assert "| 1 | 2 | +1" in text(tmp_path / "out.md")
 
 
-def test_evaluate_lists_a_function_that_only_the_policy_keeps(cli, llvm, corpus, random_policy, tmp_path):
+def test_evaluate_lists_a_function_that_only_the_policy_keeps(
+    cli, llvm, corpus, random_policy, tmp_path
+):
     policy = constant_policy(random_policy(), -1)
     save_policy(policy, tmp_path / "never")
     options = ("--policy", tmp_path / "never", "--markdown", tmp_path / "out.md", "--json")
