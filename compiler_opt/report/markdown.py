@@ -33,6 +33,8 @@ def _section(policy: str, evaluation: Evaluation, moved: Sequence[Moved]) -> Ite
     yield f"### {_code(policy)} {verb} {abs(total.saved):,} {measure} bytes ({share})"
     for error in evaluation.link_errors:
         yield f"**This policy breaks a link, which counts as no saving:** {_code(error)}"
+    for violation in evaluation.violations:
+        yield f"**This policy breaks a safety rule:** {_code(violation)}"
     for artefact in evaluation.artefacts:
         if fit := wording.fit(artefact):
             yield f"{_code(artefact.path)}: **{fit}**"

@@ -27,9 +27,11 @@ def text(path):
 
 def test_it_has_sizes_functions_and_the_stack(tmp_path):
     moved = [Moved("_Z1fIcEvv", "a.cpp", 90, 0)]
-    write_markdown({"p": firmware("app")}, {"p": moved}, tmp_path / "out.md")
+    evaluation = dataclasses.replace(firmware("app"), violations=("f is too deep",))
+    write_markdown({"p": evaluation}, {"p": moved}, tmp_path / "out.md")
     for part in (
         "p saves 200 shipped bytes (5.00%)",
+        "breaks a safety rule: f is too deep",
         "boot.elf: now fits (was 40 bytes over)",
         "app | 3,000 | 2,900 | -100",
         "void f<char>() in a.cpp | 90 | 0 | -90",
