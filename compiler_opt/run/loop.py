@@ -82,14 +82,16 @@ class Loop:
         self.best: Judged
         resumes, build = tally.inputs == setup.inputs, setup.build_cost
         self._had_finished = resumes and tally.proof is not None
-        with progress.stage("measuring the start", 2 * build) as builder.stage:
-            if pace := tally.timed[0] / max(tally.timed[1], 1):
-                # For new inputs it counts as one build, so that their own pace soon outweighs it.
-                budget.timed = tally.timed if resumes else (pace * build, build)
-            with contextlib.nullcontext() if pace else budget.timing():
-                baseline = builder.build(plan.judged, heuristic(setup, builder))
-            self.context = Context(setup, store, baseline)
-            store.keep("baseline", builder, baseline, heuristic(setup, builder))
+        if pace := tally.timed[0] / max(tally.timed[1], 1):
+            # For new inputs it counts as one build, so that their own pace soon outweighs it.
+            budget.timed = tally.timed if resumes else (pace * build, build)
+        timing = contextlib.nullcontext() if pace else budget.timing()
+        with progress.stage("building plainly", build) as builder.stage, timing:
+            baseline = builder.build(plan.judged, heuristic(setup, builder))
+        self.context = Context(setup, store, baseline)
+        store.keep("baseline", builder, baseline, heuristic(setup, builder))
+        # This bar has no total, as each start decides whether the next is worth a build.
+        with progress.stage("measuring the starts") as builder.stage:
             self._resume(found) if resumes else self._begin(found)
         builder.stage = None
         snapshot.save_snapshot(store.folder / snapshot.BASELINE, baseline, None)
