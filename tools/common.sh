@@ -38,6 +38,14 @@ install_missing() {
   [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
 }
 
+install_test_packages() {
+  if command -v dpkg-query >/dev/null; then
+    install_missing $(sed 's/#.*//' "$root/tools/test-packages.txt")
+  else
+    say "The tests need this system's equivalents of tools/test-packages.txt."
+  fi
+}
+
 # The Pythons for which the lock's packages have wheels. TensorFlow 2.19 has none for 3.13.
 full_pythons="3.11 3.12"
 light_pythons="3.11 3.12 3.13"

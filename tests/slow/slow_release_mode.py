@@ -10,8 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from foreign_models import BOUNDARIES, save_agent_policy
-from slow.release_clang import ADVISOR, FEATURE_LIST, build_clang, llvm_source, run, stock
-from support import FLAGS, SOURCES
+from release_clang import (
+    ADVISOR,
+    FEATURE_LIST,
+    RELEASE,
+    build_clang,
+    llvm_source,
+    objects,
+    run,
+    stock,
+)
 
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.export.check import check
@@ -19,33 +27,18 @@ from compiler_opt.export.checks.findings import CheckError
 from compiler_opt.export.deployment import native
 from compiler_opt.export.deployment.aot import compile_aot
 from compiler_opt.export.export import export
-from compiler_opt.export.plugin import plugin
 from compiler_opt.features.spec import LLVM_FEATURES
-from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.advisors import channel_advisor
 from compiler_opt.toolchain.compile import compile_module
 from compiler_opt.toolchain.llvm import find_llvm
-from compiler_opt.toolchain.workers import Workers
 
-RELEASE = ("-mllvm", "-enable-ml-inliner=release")
-SAMPLES = Path(__file__).parents[2] / "compiler_opt/export/checks/samples"
-PROGRAMS = sorted([*SOURCES.glob("*/*.c"), *SOURCES.glob("*/*.cpp"), *SAMPLES.iterdir()])
 SETS_FEATURES = "  *ModelRunner->getTensor<int64_t>(FeatureIndex::cost_estimate) ="
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     return export("pretrained-llvm", tmp_path_factory.mktemp("export") / "my model")
-
-
-def objects(clang, folder, *flags):
-    """The object file of each sample program."""
-    found = []
-    for source in PROGRAMS:
-        run(clang, *FLAGS, "-fno-ident", *flags, "-c", source, "-o", folder / "out.o")
-        found.append((folder / "out.o").read_bytes())
-    return found
 
 
 def configure(build, flags):
@@ -97,17 +90,6 @@ def test_llvms_build_takes_the_prebuilt_model(exported, tmp_path):
     assert "-DLLVM_HAVE_TF_AOT_INLINERSIZEMODEL" in commands
     taken = tmp_path / "lib/Analysis" / exported.aot_object.name
     assert taken.read_bytes() == exported.aot_object.read_bytes()
-
-
-def test_a_release_mode_clang_gives_the_plugins_objects(exported, tmp_path):
-    clang = build_clang(tmp_path / "llvm", exported.aot_object.parent)
-    # Release mode has no rule on the stack.
-    policy = replace(load_policy("pretrained-llvm"), max_frame_growth=NO_FRAME_BOUND)
-    plugin(policy, tmp_path / "policy.so", workers=Workers(clang=stock().clang))
-    released, plain = objects(clang, tmp_path, *RELEASE), objects(stock().clang, tmp_path)
-    assert released == objects(stock().clang, tmp_path, f"-fpass-plugin={tmp_path / 'policy.so'}")
-    assert released != plain
-    assert objects(clang, tmp_path) == plain
 
 
 def test_a_feature_added_to_llvm_reaches_a_release_mode_clang(cli, corpus, tmp_path):

@@ -10,12 +10,17 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from support import FLAGS, SOURCES
+
 from compiler_opt import files
 from compiler_opt.export.deployment import native
 from compiler_opt.toolchain.llvm import find_llvm
 
 ADVISOR = "lib/Analysis/MLInlineAdvisor.cpp"
 FEATURE_LIST = "include/llvm/Analysis/InlineModelFeatureMaps.h"
+RELEASE = ("-mllvm", "-enable-ml-inliner=release")
+SAMPLES = Path(__file__).parents[1] / "compiler_opt/export/checks/samples"
+PROGRAMS = sorted([*SOURCES.glob("*/*.c"), *SOURCES.glob("*/*.cpp"), *SAMPLES.iterdir()])
 
 
 def run(*command, **options):
@@ -26,11 +31,20 @@ def run(*command, **options):
 
 @functools.cache
 def llvm_source():
-    return Path(run(Path(__file__).parents[2] / "tools/llvm-source").strip())
+    return Path(run(Path(__file__).parents[1] / "tools/llvm-source").strip())
 
 
 def stock():
     return find_llvm("clang-19")
+
+
+def objects(clang, folder, *flags, programs=PROGRAMS):
+    """The object file of each sample program."""
+    found = []
+    for source in programs:
+        run(clang, *FLAGS, "-fno-ident", *flags, "-c", source, "-o", folder / "out.o")
+        found.append((folder / "out.o").read_bytes())
+    return found
 
 
 def build_clang(folder, aot=None, edits=()):
@@ -46,11 +60,11 @@ def build_clang(folder, aot=None, edits=()):
         (folder / name).parent.mkdir(parents=True)
         (folder / name).write_text(text)
 
-    flags, objects = ["-I", folder / "include"], [folder / "advisor.o"]
+    flags, linked = ["-I", folder / "include"], [folder / "advisor.o"]
     if aot:
         flags += ["-DLLVM_HAVE_TF_AOT_INLINERSIZEMODEL", "-I", aot]
         flags += ["-I", native.tensorflow_folder() / "include"]
-        objects += native.model_objects(stock(), aot)
+        linked += native.model_objects(stock(), aot)
     _compile(folder / ADVISOR, folder / "advisor.o", *flags)
 
     clang, libraries = folder / "bin/clang", stock().folder.parent / "lib"
@@ -58,7 +72,7 @@ def build_clang(folder, aot=None, edits=()):
     (folder / "lib/clang").symlink_to(libraries / "clang")
     static = [*sorted(libraries.glob("libclang*.a")), *sorted(libraries.glob("libLLVM*.a"))]
     system = _config("--link-static", "--system-libs")
-    run(_cxx(), "-fuse-ld=lld", *objects, *_driver(), *static, *system, "-o", clang)
+    run(_cxx(), "-fuse-ld=lld", *linked, *_driver(), *static, *system, "-o", clang)
     return clang
 
 
