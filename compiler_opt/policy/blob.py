@@ -40,17 +40,16 @@ def encode(
     """The model for `policy`, or for LLVM's heuristic.
 
     The plugin computes the features that the policy uses and those of `log_also`; LLVM's own are
-    always logged. `census` stands in for the policy's. With `cold_only` the model is cold-only even
-    if the policy is not.
+    always logged. `census` stands in for the policy's. `cold_only` is for the heuristic, as a
+    policy says so itself.
     """
-    cold_only = cold_only or bool(policy and policy.cold_only)
+    cold_only = policy.cold_only if policy else cold_only
     knows_phases = policy is None or policy.phases is not None
     bound = policy.max_frame_growth if policy else MAX_FRAME_GROWTH
     parts = [
         _number(knows_phases),
         *(_number(_MODES.index(policy.mode(p) if policy else "heuristic")) for p in PHASES),
-        # The round's passes would change hot code too.
-        _number(policy.link_round and not cold_only if policy else False),
+        _number(policy.link_round if policy else False),
         _number(cold_only),
         _number(policy.rules if policy else True),
         _array(np.array(sorted(map(name_key, policy.placed if policy else ())), "<u8")),

@@ -68,6 +68,8 @@ class Policy:
     rules: bool = True  # whether the safety rules bind it; never stored (see `in_release_mode`)
 
     def __post_init__(self) -> None:
+        if self.cold_only:  # the round's passes would change hot code too
+            object.__setattr__(self, "link_round", False)
         require_frame_growth(self.max_frame_growth)
         for phase, mode in (self.phases or {}).items():
             if phase not in PHASES or mode not in get_args(Mode):

@@ -55,31 +55,24 @@ def test_the_rest_of_a_batch_is_tried_if_a_part_did_worse_than_the_whole():
     assert _better_rest(None, batch, 140) == []
 
 
-def test_last_calls_are_inlined_without_a_trial_and_shared_callees_are_not(
-    llvm, random_policy, tmp_path
-):
-    source = callee("a", 1) + callee("b", 1) + callee("shared", 4)
-    projects = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": source}})], llvm)
-    never = constant_policy(random_policy(), -5)
-    with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
-        builder = Builder(pool, 1)
-        before = builder.build(projects, advisor_for(llvm, never))
-        policy, after = apply_sure_flips(builder, never, before, before)
-    (overrides,) = policy.overrides.values()
-    assert {(o.callee, o.inline) for o in overrides} == {("a", True), ("b", True)}
-    assert after[0].linked_bytes < before[0].linked_bytes
-    assert builder.budget.spent == 2
-
-
 def corrected(llvm, tmp_path, source, policy):
-    """The decisions that `apply_sure_flips` keeps, as (callee, inline)."""
+    """The decisions that `apply_sure_flips` keeps, as (callee, inline), and the compiles in all."""
     projects = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": source}})], llvm)
     with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
         builder = Builder(pool, 1)
         before = builder.build(projects, advisor_for(llvm, policy))
         policy, after = apply_sure_flips(builder, policy, before, before)
     assert after[0].linked_bytes < before[0].linked_bytes
-    return {(o.callee, o.inline) for entries in policy.overrides.values() for o in entries}
+    kept = {(o.callee, o.inline) for entries in policy.overrides.values() for o in entries}
+    return kept, builder.budget.spent
+
+
+def test_last_calls_are_inlined_without_a_trial_and_shared_callees_are_not(
+    llvm, random_policy, tmp_path
+):
+    source = callee("a", 1) + callee("b", 1) + callee("shared", 4)
+    never = constant_policy(random_policy(), -5)
+    assert corrected(llvm, tmp_path, source, never) == ({("a", True), ("b", True)}, 2)
 
 
 def test_a_small_function_with_few_calls_is_inlined_away(llvm, random_policy, tmp_path):
@@ -88,7 +81,7 @@ def test_a_small_function_with_few_calls_is_inlined_away(llvm, random_policy, tm
         "void f(int x) { small(x); sink(1); } void g(int x) { small(x); sink(2); }"
     )
     never = constant_policy(random_policy(), -5)
-    assert corrected(llvm, tmp_path, source, never) == {("small", True)}
+    assert corrected(llvm, tmp_path, source, never)[0] == {("small", True)}
 
 
 def test_a_call_is_kept_if_its_callee_is_shipped_anyway(llvm, random_policy, tmp_path):
@@ -96,4 +89,4 @@ def test_a_call_is_kept_if_its_callee_is_shipped_anyway(llvm, random_policy, tmp
     always = dataclasses.replace(constant_policy(random_policy(), 5), growth_limit=100)
     kept = {"a.c": (Override("shared0", "shared", False),)}
     always = dataclasses.replace(always, overrides=kept)
-    assert corrected(llvm, tmp_path, source, always) == {("shared", False)}
+    assert corrected(llvm, tmp_path, source, always)[0] == {("shared", False)}

@@ -190,6 +190,10 @@ def test_the_stack_rule_does_not_overrule_llvm_in_hot_code(llvm, always, tmp_pat
     assert ours[b"hot"] == plain[b"hot"] > 64
 
 
+def test_it_adds_no_round_to_a_link(always):
+    assert always.link_round and not dataclasses.replace(always, cold_only=True).link_round
+
+
 def test_a_corpus_without_a_profile_is_refused(corpus, cli):
     outcome = cli("evaluate", corpus, "--policy", "pretrained", "--cold-only")
     assert (outcome.status, "is compiled with a profile" in outcome.err) == (1, True)

@@ -41,7 +41,7 @@ def with_rules(policy: Policy, context: Context) -> Policy:
         max_frame_growth=setup.max_frame_growth,
         placed=policy.placed | placed_apart(context.baseline),
         cold_only=options.cold_only,
-        link_round=policy.link_round and options.link_round and not options.cold_only,
+        link_round=policy.link_round and options.link_round,
     )
 
 
