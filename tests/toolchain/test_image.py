@@ -262,3 +262,20 @@ def test_places_are_what_the_script_tells_apart(llvm, tmp_path):
 def test_a_function_has_one_name_in_every_build():
     symbols = (f"step{end}" for end in ("", ".llvm.81", ".2", ".isra.0.part.1"))
     assert set(map(source_name, symbols)) == {"step"}
+
+
+def test_outlined_code_calls_what_its_caller_left_in_a_register(llvm, tmp_path):
+    source = r"""
+CALLED void deep(void) { LOCALS(200); }
+CALLED void shallow(void) { STEP; }
+__attribute__((naked, used)) void OUTLINED_FUNCTION_9(void) { __asm__("movs r0, #1; bx r6"); }
+#define VIA(name, load) __attribute__((naked)) void name(void) { \
+  __asm__("push {r6, lr};" load "; bl OUTLINED_FUNCTION_9; pop {r6, pc}; .ltorg"); }
+VIA(reset, "ldr r6, =deep")
+VIA(other, "ldr r6, =shallow")
+VIA(unknown, "ldr r6, [r0]")
+"""
+    image = link_image(llvm, tmp_path, source)
+    bodies = [image.bodies[index(image, name)] for name in ("reset", "other", "unknown")]
+    assert [names(image, body.calls) for body in bodies] == [{"deep"}, {"shallow"}, set()]
+    assert [body.calls_pointer for body in bodies] == [False, False, True]

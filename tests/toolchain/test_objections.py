@@ -93,3 +93,22 @@ def test_a_loop_of_jumps_stays_one(llvm, tmp_path):
     jumps, calls = (link_image(llvm, tmp_path, source.replace("AFTER", x)) for x in ("", "STEP"))
     assert [o.blamed for o in objections.new_recursions(jumps, calls)] == [("even",)]
     assert not [*objections.new_recursions(calls, jumps), *objections.new_recursions(calls, calls)]
+
+
+@pytest.mark.parametrize(
+    ("call", "is_bounded"),
+    [
+        ("void (*volatile f)(void) = deep; f();", True),
+        ("void (*volatile f)(void) = deep; LOCALS(100); f();", False),
+        ("table[0]();", False),
+    ],
+    ids=["loaded", "too deep", "from data"],
+)
+def test_a_new_pointer_is_taken_only_if_its_chain_is_bounded(llvm, tmp_path, call, is_bounded):
+    source = "CALLED void deep(void) { LOCALS(200); } void (*table[])(void) = {deep};"
+    before, after = (
+        link_image(llvm, tmp_path, f"{source} void reset(void) {{ {body} STEP; }}")
+        for body in ("deep();", call)
+    )
+    assert after.chains.gaps[after.layout.named["reset"][0]].keys() == {"pointer"}
+    assert bool(list(objections.grown_chains(before, after))) != is_bounded

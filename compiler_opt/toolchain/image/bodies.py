@@ -14,6 +14,7 @@ from compiler_opt.toolchain.image.instructions.events import (
     HELPER,
     JUMP,
     MOVE_STACK,
+    PASS,
     RETURN,
     SWITCH,
     TAKE,
@@ -102,11 +103,14 @@ class _Walker:
         bounds = np.array([(f.start, f.end) for f in layout.functions], np.int64)
         self._spans = [range(*span) for span in np.searchsorted(at, bounds).tolist()]
 
-    def walk(self, body: Body, path: tuple[int, ...], held: int, at_exit: int) -> int:
+    def walk(
+        self, body: Body, path: tuple[int, ...], held: int, at_exit: int, given: int = UNKNOWN
+    ) -> int:
         """Adds the events of `path[-1]` to `body`. The rest of `path` led to this fragment.
 
         `held` is the bytes of stack held on entry, and `at_exit` those held in a tail call. Gives
-        the bytes held on return.
+        the bytes held on return. `given` is the address that a fragment's caller has left in the
+        register which the fragment calls through.
 
         One pass in the order of addresses is enough, since compilers hold the same stack on every
         way to an instruction. A branch tells its target how much. Code that no earlier branch leads
@@ -120,7 +124,11 @@ class _Walker:
         for step in self._spans[path[-1]]:
             kind, value, target = self._rows[step]
             held = told.get(step, held)
-            if kind == GROW:
+            value = given if value == UNKNOWN else value
+            passed = self._rows[step - 1][1] if self._rows[step - 1][0] == PASS else UNKNOWN
+            if kind == PASS:
+                continue
+            elif kind == GROW:
                 held += value
                 body.frame = max(body.frame, held)
             elif kind == MOVE_STACK:
@@ -137,17 +145,17 @@ class _Walker:
             elif kind == CALL:
                 body.variable_frame |= moved
                 midst = midst or held
-                self._leave(body, path, value, held + self._pushed, held + self._pushed)
+                self._leave(body, path, value, held + self._pushed, held + self._pushed, passed)
             elif kind == HELPER:
-                held = self._leave(body, path, value, held, held)
+                held = self._leave(body, path, value, held, held, passed)
             else:
-                self._leave(body, path, value, held, at_exit)
+                self._leave(body, path, value, held, at_exit, passed)
                 if kind == JUMP:
                     held, moved = midst, False
         return returned
 
     def _leave(
-        self, body: Body, path: tuple[int, ...], address: int, held: int, at_exit: int
+        self, body: Body, path: tuple[int, ...], address: int, held: int, at_exit: int, passed: int
     ) -> int:
         """Adds a call or a jump to `body`, and gives the bytes held when it returns."""
         callee = self._layout.function_at(address)
@@ -162,12 +170,12 @@ class _Walker:
                 body.calls[callee] = max(body.calls.get(callee, 0), at_exit if is_start else held)
         elif thunk := _THUNK.fullmatch(function.name):
             for target in self._behind(callee, thunk[1] or thunk[2] or ""):
-                held = self._leave(body, path, target, held, at_exit)
+                held = self._leave(body, path, target, held, at_exit, passed)
         elif callee not in path:
             body.sites[callee] += 1
             routine = _SAVE_OR_RESTORE.fullmatch(function.name)
             if not routine:
-                return self.walk(body, (*path, callee), held, at_exit)
+                return self.walk(body, (*path, callee), held, at_exit, passed)
             if routine[1]:  # it saves the return address and so many registers, in whole blocks
                 saved = (int(routine[1]) + 1) * self._layout.file.word
                 held += saved + -saved % (12 if b"rv32e" in self._layout.riscv else 16)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler_opt.toolchain.image import placement
+from compiler_opt.toolchain.image.bodies import Body
+from compiler_opt.toolchain.image.chains import Chains
 from compiler_opt.toolchain.image.placement import Crossing, Route
 from compiler_opt.toolchain.image.reader import Image
 
@@ -61,6 +65,7 @@ def grown_chains(before: Image, after: Image, slack: int = CHAIN_BYTES) -> Itera
 
     A chain that was known must also stay so, since a call through a pointer hides what follows.
     """
+    guess = functools.cache(lambda: _with_pointers_followed(before, after))
     for entry, old in shared_entries(before, after).items():
         name = after.functions[entry].name
         was, depth = before.chains.depth(old), after.chains.depth(entry)
@@ -74,6 +79,9 @@ def grown_chains(before: Image, after: Image, slack: int = CHAIN_BYTES) -> Itera
                 _on_chain(after, entry) + _on_chain(before, old),
             )
         elif hider is not None and "pointer" not in before.chains.gaps[old]:
+            bodies, chains = guess()
+            if chains.depth(entry) <= limit and _hides_nothing(before, old, after, entry, bodies):
+                continue
             yield Objection(
                 f"the chains of calls from {name} can no longer be measured, "
                 f"as {after.functions[hider].name} now calls through a pointer",
@@ -101,6 +109,42 @@ def shared_entries(before: Image, after: Image) -> dict[int, int]:
     known = set(before.entries)
     pairs = ((entry, _counterpart(before, after, entry)) for entry in after.entries)
     return {entry: old for entry, old in pairs if old is not None and old in known}
+
+
+def _with_pointers_followed(before: Image, after: Image) -> tuple[list[Body], Chains]:
+    """`after`, as if a call through a pointer led to each function whose address its caller loads.
+
+    That is what clang makes of repeated calls in Thumb code. Functions that `before` has and never
+    calls, such as tasks, are left out.
+    """
+    called = {callee for body in before.bodies for callee in body.calls} | {None}
+    bodies = list(after.bodies)
+    for at, body in enumerate(bodies):
+        if body.calls_pointer:
+            loaded = (f for f in after.loaded_by(at) if _counterpart(before, after, f) in called)
+            calls = dict.fromkeys([*body.calls, *loaded], body.frame)
+            bodies[at] = dataclasses.replace(body, calls=calls)
+    return bodies, Chains(bodies)
+
+
+def _hides_nothing(before: Image, old: int, after: Image, entry: int, bodies: list[Body]) -> bool:
+    """Whether `bodies` lead from `entry` to all that a pointer in `after` may stand for.
+
+    Those are the functions whose address is taken, and that `old` reached or may have inlined.
+    """
+    was, now = _reached(before.bodies, old), _reached(bodies, entry)
+    called = {callee for body in bodies for callee in body.calls}
+    missed = {f: _counterpart(before, after, f) for f in after.entries if f not in now}
+    return not any(c in was or (c is None and f not in called) for f, c in missed.items())
+
+
+def _reached(bodies: Sequence[Body], start: int) -> set[int]:
+    found, pending = {start}, [start]
+    while pending:
+        new = bodies[pending.pop()].calls.keys() - found
+        found |= new
+        pending += new
+    return found
 
 
 def _counterpart(before: Image, after: Image, function: int) -> int | None:

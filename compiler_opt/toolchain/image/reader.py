@@ -73,6 +73,18 @@ class Image:
             if index not in self.fragments and (function.start in starts or index not in called)
         ]
 
+    def loaded_by(self, function: int) -> set[int]:
+        """The functions whose addresses this one, or a fragment of it, puts in a register."""
+        events, layout = self._events, self.layout
+        parts = (function, *self.fragments.intersection(self.bodies[function].sites))
+        spans = np.searchsorted(
+            events.at, [(layout.starts[p], self.functions[p].end) for p in parts]
+        )
+        values = (events.values[a:b][events.kinds[a:b] == TAKE].tolist() for a, b in spans)
+        addresses = {layout.file.code_offset(value) for part in values for value in part}
+        found = {address: layout.function_at(address) for address in addresses}
+        return {f for at, f in found.items() if f is not None and layout.starts[f] == at}
+
     @functools.cached_property
     def _events(self) -> Events:
         return Events.joined(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 
-# The kinds of event. The value of the first is bytes, and that of the last five an address.
+# The kinds of event. The value of the first is bytes, and that of the last six an address.
 GROW = 0  # the stack grows by a constant, or shrinks by a negative one
 MOVE_STACK = 1  # the stack pointer gets a value that the code does not show
 RETURN = 2
@@ -23,8 +23,10 @@ JUMP = 5
 BRANCH = 6  # a jump that may not be taken
 HELPER = 7  # a call whose change to the stack pointer lasts: RISC-V's, through t0
 TAKE = 8  # a constant is put in a register, and is not called there and then
+PASS = 9  # the call or jump that follows leads to code which calls this address by a register
 
 UNKNOWN = (1 << 62) + (1 << 39)  # in place of an address, or of a register's value
+_NOWHERE = -1  # in place of an instruction
 _LARGEST_FRAME = 1 << 24
 _NEARBY = 32  # instructions within which the size of a large frame is loaded
 
@@ -99,6 +101,9 @@ class Code:
         self._events: list[tuple[Ints, Ints, Ints]] = []
         self._writes = [(np.array([-1]), np.array([UNKNOWN]))]  # (register and index, value)
         self._taken = np.full(len(at), UNKNOWN)
+        self._starts = section.starts
+        # By function: the registers that it calls through unresolved; -1 for one that it writes.
+        self._called_through: dict[int, set[int]] = {}
 
     @staticmethod
     def of_words(section: Section) -> Code:
@@ -142,6 +147,10 @@ class Code:
         known = is_known(value) & ~self._is_bypassed(written, match.index)
         self._taken[written[known]] = UNKNOWN
         self.add(match, kind, np.where(known, value + offset & self._mask, UNKNOWN))
+        is_inherited = (written == _NOWHERE) & (offset == 0)
+        registers = np.where(is_inherited, register, -1)[~known].tolist()
+        for function, used in zip(self._function[match.index[~known]], registers, strict=True):
+            self._called_through.setdefault(function, set()).add(used)
 
     def add_growth(self, match: Match, register: Any, sign: Any) -> None:
         """The stack grows by `sign` times a register."""
@@ -156,10 +165,27 @@ class Code:
 
     def events(self) -> Events:
         taken = np.flatnonzero(is_known(self._taken))
-        parts = [*self._events, (taken, np.full_like(taken, TAKE), self._taken[taken])]
+        parts = [
+            *self._passes(),
+            *self._events,
+            (taken, np.full_like(taken, TAKE), self._taken[taken]),
+        ]
         index, kinds, values = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(index, kind="stable")
         return Events(self.at[index[order]], kinds[order], values[order])
+
+    def _passes(self) -> Iterator[tuple[Ints, Ints, Ints]]:
+        """Outlined code may call through a register that each of its callers has loaded."""
+        only = {f: min(used) for f, used in self._called_through.items() if len(used) == 1}
+        by_start = {self._starts[f - 1]: used for f, used in only.items() if f and used >= 0}
+        if not by_start:
+            return
+        index, kinds, values = map(np.concatenate, zip(*self._events, strict=True))
+        leads_there = ((kinds == CALL) | (kinds == JUMP)) & np.isin(values, list(by_start))
+        registers = np.array([by_start[value] for value in values[leads_there]], np.int64)
+        written, value = self._last_write(m := Match(self, "", index[leads_there]), registers)
+        known = is_known(value) & ~self._is_bypassed(written, m.index)
+        yield m.index[known], np.full(known.sum(), PASS), value[known]
 
     def _is_bypassed(self, written: Ints, used: Ints) -> NDArray[np.bool_]:
         """Whether a branch leads past each write to its use, as in `(x ? f : g)()`."""
@@ -173,7 +199,7 @@ class Code:
         return np.minimum.reduceat(earliest, spans)[::2] < written
 
     def _last_write(self, match: Match, register: Any) -> tuple[Ints, Ints]:
-        """The instruction that last wrote the register, and its value."""
+        """The instruction of the same function that last wrote the register, and its value."""
         if not len(match.index):
             return match.index, match.index
         keys, values = map(np.concatenate, zip(*self._writes, strict=True))
@@ -183,7 +209,7 @@ class Code:
         written = np.minimum(keys[last] & 0xFFFFFFFF, match.index)
         found = keys[last] >> 32 == register
         found &= self._function[written] == self._function[match.index]
-        return written, np.where(found, values[last], UNKNOWN)
+        return np.where(found, written, _NOWHERE), np.where(found, values[last], UNKNOWN)
 
 
 def halfwords(section: Section, is_wide: Any) -> tuple[Ints, Ints, Ints]:
