@@ -42,6 +42,7 @@ def add_extraction_arguments(parser: argparse.ArgumentParser) -> None:
     repeated("--exclude", "REGEX", "leave these units out")
     repeated("--project", "NAME=REGEX", "estimate, and link these units together", type=_project)
     group.add_argument("--opt-level", choices=("Oz", "Os"), help="in place of the build's level")
+    group.add_argument("--lto", choices=("full", "thin"), help="give LTO to a build that has none")
     repeated("--flags", "FLAGS", "add to every command, as in --flags='-DA -Ib'", type=shlex.split)
 
 
@@ -65,6 +66,7 @@ def extraction_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "exclude": arguments.exclude,
         "projects": projects,
         "opt_level": arguments.opt_level,
+        "lto": arguments.lto,
         "flags": [flag for flags in arguments.flags for flag in flags],
     }
 

@@ -36,6 +36,7 @@ CAPTURED = ".links"  # the folder of the links' other inputs
 VERSION = 3  # a corpus is written as the lowest version that can hold it
 
 _FIX = "mend it (docs/formats.md describes it), or extract the corpus again"
+_NO_MODULES = "extract the corpus again, and read why it leaves its units out"
 _COPY = "copy the whole corpus, with its hidden folders, or extract it again"
 
 
@@ -119,7 +120,7 @@ def read_description(folder: Path) -> Description:
         progress.say(f"{path}: ignoring the unknown key {key!r}")
     modules = dict.fromkeys(stored.modules)
     if not modules:
-        raise CompilerOptError(f"{path}: it lists no modules", _FIX)
+        raise CompilerOptError(f"{path}: it lists no modules", _NO_MODULES)
     projects = {project: members for project, members in stored.projects.items() if members}
     lists = {f"project {project!r}": members for project, members in projects.items()}
     for what, names in {'"modules"': stored.modules, **lists}.items():

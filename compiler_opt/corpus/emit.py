@@ -17,20 +17,13 @@ from compiler_opt.corpus.compilers.refusals import refused_flags
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import identify, require_measurable_format
-from compiler_opt.toolchain.clang_for_gcc import without
+from compiler_opt.toolchain.clang_for_gcc.compiles import without
 from compiler_opt.toolchain.link.replay import lld_name
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Lto
 from compiler_opt.toolchain.processors import require_processor
 from compiler_opt.toolchain.readers import is_machine_code, read_sizes
 
-# The driver acts on these itself, or splits the compile into several jobs for them.
-_DRIVER_EFFECTS = cc1.Flags(
-    *("-MJ ", "-MJ*", "-gen-cdb-fragment-path ", "-fproc-stat-report*", "-gen-reproducer*"),
-    *("-save-temps*", "--save-temps*", "-no-integrated-cpp", "-fembed-bitcode*", "-S"),
-    *("-fno-integrated-as", "-no-integrated-as", "-fmodule-output*", "-Werror*"),
-    "-fmessage-length=*",  # it would break the lines of clang's errors
-)
 _OUTPUT = cc1.Flags("-o ")
 _SIDE_FILES = cc1.Flags(
     *("-MD", "-MMD", "-MP", "-MF ", "-MF*", "-MT ", "-MT*", "-MQ ", "-MQ*", "-MJ ", "-MJ*"),
@@ -48,6 +41,10 @@ _NOT_REPEATABLE = re.compile(
 
 class UnitError(CompilerOptError):
     """This unit cannot be compiled. Others may."""
+
+
+class OtherMeaning(UnitError):
+    """Clang would not make of this unit what GCC makes of it."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +75,9 @@ class FrontEnd:
                 unit, lambda job: [*self._for_ir(job), *record, "-o", str(out)], scratch
             )
             read = _prerequisites(os.fsdecode(rule.read_bytes())) if rule.exists() else []
+        is_gcc = self.compilers.kind(unit) is Kind.GCC
+        if is_gcc and (why := self.compilers.objection(unit, dropped)):
+            raise OtherMeaning(why)
         lto = _lto(job)
         optimised = bool(lto) and not self.pre_link
         if self.compilers.kind(unit) is not Kind.OURS:
@@ -94,7 +94,7 @@ class FrontEnd:
 
     def own_object(self, unit: Unit) -> bytes | None:
         """What the build's own command makes. None if it cannot be run without harm, or at all."""
-        words = unit.arguments
+        words = unit.as_built if self.compilers.kind(unit) is Kind.GCC else unit.arguments
         if not self.compilers.program(unit) or "-c" not in words:
             return None
         if any(map(_NOT_REPEATABLE.match, words)) or (self.headers and "-include" in words):
@@ -139,7 +139,7 @@ class FrontEnd:
         """Runs `action` of the unit's -cc1 job. Gives that job, and the flags that had to go."""
         if not unit.directory.is_dir():
             raise UnitError(f"its folder {unit.directory} does not exist (was the build moved?)")
-        command = self.compilers.command(unit, _driver_arguments(unit))
+        command = self.compilers.command(unit)
         driver = dataclasses.replace(self.llvm, clang=command.driver)
         refused: set[str] = set()
         while True:
@@ -208,17 +208,6 @@ def own_object(unit: Unit, out: Path, limits: process.Limits) -> None:
     done.raise_for_disk(out.parent.parent)
     if done.status != 0:
         raise UnitError(cc1.Rejected(done).message)
-
-
-def _driver_arguments(unit: Unit) -> list[str]:
-    """The output's name stays, because --coverage puts it into the code."""
-    arguments = _DRIVER_EFFECTS.removed_from(unit.arguments[1:])
-    if "-c" not in arguments:
-        arguments = [*_OUTPUT.removed_from(arguments), "-c"]
-    # GCC's -flto=8 is a number of jobs. As plain C++, a module interface takes one job, not two.
-    arguments = [re.sub(r"^(-flto)=\d+$|^((?:-x)?c\+\+)-module$", r"\1\2", a) for a in arguments]
-    language = ["-xc++"] if unit.source.endswith((".cppm", ".ccm", ".cxxm")) else []
-    return [*language, *arguments]
 
 
 def _lto(job: Sequence[str]) -> Lto:

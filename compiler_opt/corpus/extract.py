@@ -13,26 +13,41 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
+from compiler_opt.corpus import free_bytes as table
 from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.builds.folder import Build, find_build
-from compiler_opt.corpus.builds.plan import SIZE_LEVELS, Failure, Plan, narrowed, own_compiler, plan
+from compiler_opt.corpus.builds.plan import (
+    SIZE_LEVELS,
+    Failure,
+    LeftToGcc,
+    Plan,
+    failure_of,
+    narrowed,
+    own_compiler,
+    plan,
+)
 from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.builds.units import Unit
-from compiler_opt.corpus.compilers.driver import Compilers
+from compiler_opt.corpus.compilers.driver import Compilers, Kind
 from compiler_opt.corpus.description import DESCRIPTION, PROJECTS, Description, write_description
 from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.format import is_corpus, load_projects
-from compiler_opt.corpus.links.capture import Capture, Unusable
+from compiler_opt.corpus.links.capture import Capture
+from compiler_opt.corpus.links.inputs import Unusable
 from compiler_opt.corpus.links.selection import NoLinks, Selection, read_steps
 from compiler_opt.corpus.links.verify import Replayed, verify_links
+from compiler_opt.corpus.route.choice import Choice, NoRoute, choose
+from compiler_opt.corpus.route.search import changed
 from compiler_opt.corpus.sample import Verified, verify_sample
 from compiler_opt.corpus.store import obtain_all, open_store
 from compiler_opt.corpus.writer import Writer
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain.clang_for_gcc.words import has_lto
 from compiler_opt.toolchain.link.replay import response_file
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
+from compiler_opt.toolchain.module import Lto
 from compiler_opt.toolchain.workers import Workers
 
 _ESTIMATE = "no link is known, so each project is linked whole, with no unused code removed"
@@ -52,7 +67,9 @@ class Extraction:
     artefacts: tuple[Replayed, ...] = ()
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # why, by artefact
     estimate: str | None = None  # with no artefacts: what measuring the corpus will assume
-    with_clang: rebuild.WithClang | None = None  # for a GCC build
+    with_clang: rebuild.WithClang | None = None  # for a GCC build, or one that is given LTO
+    left_to_gcc: dict[str, str] = dataclasses.field(default_factory=dict)  # why, by source
+    outside_lto: dict[str, str] = dataclasses.field(default_factory=dict)  # why, by source
 
     @property
     def modules(self) -> int:
@@ -71,6 +88,8 @@ def extract(
     artefacts: Sequence[str] = (),
     links: Sequence[str] = (),
     no_links: bool = False,
+    lto: Lto = None,
+    free_bytes: bool = False,
     force: bool = False,
     workers: Workers = Workers(),
 ) -> Extraction:
@@ -84,7 +103,12 @@ def extract(
     The build's own links are captured too. `artefacts` are regular expressions that choose among
     their outputs, and `links` are link commands, as run in the build folder. With `no_links` or
     `projects`, or if no link is known, sizes will be an estimate.
+
+    `lto` ("full" or "thin") gives LTO to a build that has none. With `free_bytes`, the build is
+    also linked with other flags, for the table that `adapt` and `run` print.
     """
+    if lto not in (None, "full", "thin"):
+        raise CompilerOptError(f"{lto!r} is no kind of LTO", "use --lto full or --lto thin")
     rule.require_replaceable((out, kinds.CORPUS), inputs=[database], force=force)
     corpus = Path(out).resolve()
     include, exclude, artefacts, links = (
@@ -92,15 +116,15 @@ def extract(
         for given in (include, exclude, artefacts, links)
     )
     if is_corpus(database) and not Path(database, DESCRIPTION).exists():
-        if include or exclude or projects or opt_level or flags or artefacts or links:
+        if include or exclude or projects or opt_level or flags or artefacts or links or lto:
             raise CompilerOptError(
                 f"{os.fspath(database)} is a folder of IR, with no commands to select or change",
                 f"leave those options out, then edit {PROJECTS}",
             )
         return _copy_bare(Path(database).resolve(), corpus, find_llvm(workers.clang), force)
-    if (artefacts or links) and (projects or no_links):
+    if (artefacts or links or lto) and (projects or no_links):
         raise CompilerOptError(
-            "--artefact and --link choose real links, which --project and --no-links turn off",
+            "--artefact, --link and --lto need real links, which --project and --no-links turn off",
             "leave out one or the other",
         )
     build = find_build(database)
@@ -117,19 +141,20 @@ def extract(
     notes = []
     with rule.forcing(force):
         result = None
-        if (build.kind or artefacts or links) and not (projects or no_links):
+        if (build.kind or artefacts or links or lto) and not (projects or no_links):
             try:
-                result = _with_links(build, select, artefacts, links, corpus, workers)
+                result = _with_links(
+                    build, select, artefacts, links, corpus, workers, lto, free_bytes
+                )
             except NoLinks as error:
-                if artefacts or links:
+                if artefacts or links or lto:
                     raise
                 notes.append(f"The build's own links are not used: {error}")
         result = result or _without_links(build, select, corpus, workers)
-    if opt_level:
+    with_clang = rebuild.read(corpus)
+    if opt_level and not with_clang:
         notes.append(f"Every unit was given -{opt_level}. Build with it when you use the policy.")
-    return dataclasses.replace(
-        result, notes=(*result.notes, *notes), with_clang=rebuild.read(corpus)
-    )
+    return dataclasses.replace(result, notes=(*result.notes, *notes), with_clang=with_clang)
 
 
 def extract_units(
@@ -146,6 +171,8 @@ def _with_links(
     link_commands: Sequence[str],
     corpus: Path,
     workers: Workers,
+    lto: Lto,
+    free_bytes: bool,
 ) -> Extraction:
     with progress.stage(f"reading {build.origin}"):
         steps, given = read_steps(build, link_commands)
@@ -157,24 +184,24 @@ def _with_links(
         compiled_before = 0
         while True:  # ends when the links that are left all work, or none is left
             planned = narrowed(everything, selection.objects)
-            emitted, compiled, failed = obtain_all(store, planned.units, workers.count, False)
-            if failed and not emitted:
-                raise _failure_of(failed, f"clang {llvm.major} could compile none of the units")
-            units = {unit.object_path: unit for unit in planned.units if unit in emitted}
-            compiled = compiled_before = min(compiled + compiled_before, len(emitted))
             try:
+                choice = choose(selection, planned, store, lto, workers.count)
+                compiled = compiled_before = min(
+                    choice.compiled + compiled_before, len(choice.units)
+                )
                 with rule.new_folder(corpus, kinds.CORPUS) as folder:
                     writer = Writer(store, folder, workers.count)
-                    capture = Capture(selection.finder, writer, selection.names, units, emitted)
-                    capture.write(selection.outputs, selection.shipped, everything.units[0].project)
-                    replayed = verify_links(capture)
-                    sizes = {a.path: a.gcc_bytes for a in replayed if a.gcc_bytes and a.shipped}
-                    rebuild.write(folder, front_end, planned, emitted, sizes, build.folder)
-                    result = _result(writer, planned, emitted, compiled, failed)
+                    replayed = _capture(selection, choice, writer, planned, build, free_bytes)
+                    result = _result(writer, planned, choice.emitted, compiled, choice.failed)
                 break
             except Unusable as error:
-                selection.drop(error.causes)
-    if failed or "excluded" in planned.skipped:
+                try:
+                    selection.drop(error.causes)
+                except NoLinks as last:
+                    if isinstance(error, NoRoute):  # an estimate would hide what is wrong
+                        raise CompilerOptError(last.message, NoRoute.FIX) from None
+                    raise
+    if (choice.failed or "excluded" in planned.skipped) and not choice.route:
         notes.append(
             "Units that are left out are linked as the build compiles them with no policy. "
             "If you give them the policy too, the rebuilt sizes will differ from those reported."
@@ -182,10 +209,40 @@ def _with_links(
     taken = {artefact.path for artefact in replayed}
     return dataclasses.replace(
         result,
-        notes=(*notes, *selection.notes(), *result.notes),
+        notes=(*notes, *choice.notes, *selection.notes(), *result.notes),
+        left_to_gcc=result.left_to_gcc | choice.sources_that_go("own"),
+        outside_lto=choice.sources_that_go("clang"),
         artefacts=replayed,
         left_out={name: why for name, why in selection.left_out.items() if name not in taken},
     )
+
+
+def _capture(
+    selection: Selection,
+    choice: Choice,
+    writer: Writer,
+    planned: Plan,
+    build: Build,
+    free_bytes: bool,
+) -> tuple[Replayed, ...]:
+    """Writes the modules and the links, and what goes with them. Raises Unusable."""
+    route, originals, own = choice.route, choice.router.originals, selection.finder
+    finder = route.finder if route else own
+    capture = Capture(finder, writer, selection.names, choice.units, choice.emitted, originals)
+    capture.write(selection.outputs, selection.shipped, planned.units[0].project)
+    replayed = verify_links(capture, own.drafts, route.images if route else {})
+    if route:
+        for output in selection.shipped:
+            capture.keep_original(output)
+        images = {selection.names[o]: originals.images[o].binary for o in selection.shipped}
+        linking = rebuild.Linking(own.steps, route, selection.objects, images)
+        made = {choice.router.units[path]: choice.emitted[u] for path, u in choice.units.items()}
+        rebuild.write(writer.folder, writer.store.front_end, planned, made, build.folder, linking)
+    if free_bytes:
+        drafts = {output: own.drafts[output] for output in selection.outputs}
+        earlier, units = writer.store.corpus, choice.emitted.values()
+        table.write(writer.folder, earlier, choice.router, drafts, selection.shipped, units)
+    return replayed
 
 
 def _without_links(
@@ -204,7 +261,7 @@ def _without_links(
 def _compiler(planned: Plan, build: Build, workers: Workers) -> tuple[Llvm, list[str]]:
     """The clang to use, and a note if it is not the build's."""
     if not planned.units:
-        raise _failure_of(planned.failed, f"no unit of {build.path} could be read")
+        raise failure_of(planned.failed, f"no unit of {build.path} could be read")
     compiler, own = own_compiler(planned.units)
     chosen = workers.clang or os.environ.get("COMPILER_OPT_CLANG")
     llvm = own if own and not chosen else find_llvm(workers.clang)
@@ -229,14 +286,19 @@ def _extract(
     rule.require_replaceable((corpus, kinds.CORPUS))
     front_end = FrontEnd(llvm, workers.limits, planned.headers, Compilers(llvm, asks=not strict))
     with open_store(front_end, corpus) as store:
-        emitted, compiled, failed = obtain_all(store, planned.units, workers.count, strict)
-        if not emitted:
+        of_gcc = {u for u in planned.units if build and front_end.compilers.kind(u) is Kind.GCC}
+        gcc_lto = any(has_lto(unit.as_built) for unit in of_gcc)
+        is_translated = cc1.opt_level(planned.added) == "O0"  # the user has chosen no level
+        lto: Lto = "full" if gcc_lto else None
+        units = {u: changed(u, is_translated, lto) if u in of_gcc else u for u in planned.units}
+        emitted, compiled, failed = obtain_all(store, list(units.values()), workers.count, strict)
+        if not emitted and not any(isinstance(failure, LeftToGcc) for failure in failed):
             headline = f"clang {llvm.major} could compile none of the units"
-            raise _failure_of([*planned.failed, *failed], headline)
+            raise failure_of([*planned.failed, *failed], headline)
         with rule.new_folder(corpus, kinds.CORPUS) as folder:
             writer = Writer(store, folder, workers.count, planned.assembly)
-            writer.write([unit for unit in planned.units if unit in emitted], emitted)
-            if not writer.projects:
+            writer.write([unit for unit in units.values() if unit in emitted], emitted)
+            if emitted and not writer.projects:
                 raise CompilerOptError(
                     "the LTO link kept no code, since nothing is exported",
                     "include the unit that defines main",
@@ -245,7 +307,9 @@ def _extract(
             notes = (*result.notes, *planned.notes, *_several_programs(writer))
             if build:
                 notes += tuple(_repeated_sources(emitted))
-                rebuild.write(folder, front_end, planned, emitted, {}, build)
+            if build and of_gcc and not gcc_lto:  # for LTO, the launcher must know the link
+                made = {unit: emitted[new] for unit, new in units.items() if new in emitted}
+                rebuild.write(folder, front_end, planned, made, build, None)
     return dataclasses.replace(result, notes=notes, estimate=_ESTIMATE)
 
 
@@ -259,7 +323,9 @@ def _result(
     """Verifies a sample of the corpus that `writer` wrote, and gives the account of it."""
     notes = []
     if dropped := sorted({flag for unit in emitted.values() for flag in unit.dropped}):
-        notes.append(f"Left out, because clang does not take them: {' '.join(dropped)}")
+        notes.append(
+            f"Left out, as they change no meaning and clang does not take them: {' '.join(dropped)}"
+        )
     if fast := sum(cc1.opt_level(unit.arguments) not in SIZE_LEVELS for unit in emitted.values()):
         notes.append(
             f"{fast} of {len(emitted)} units are optimised for speed. A policy decides in them "
@@ -283,7 +349,8 @@ def _result(
         compiled=compiled,
         reused=len(emitted) - compiled,
         skipped=dict(planned.skipped),
-        failed=(*planned.failed, *failed),
+        failed=(*planned.failed, *(f for f in failed if not isinstance(f, LeftToGcc))),
+        left_to_gcc={f.source: f.cause for f in failed if isinstance(f, LeftToGcc)},
         verified=verified,
         notes=(*notes, *remarks),
     )
@@ -312,14 +379,6 @@ def _repeated_sources(emitted: Mapping[Unit, Emitted]) -> Iterator[str]:
             f"Warning: one project compiles {repeated[0]}{more} more than once. If that is for "
             "several configurations or programs, separate them with --include or --project."
         )
-
-
-def _failure_of(failed: Sequence[Failure], headline: str) -> CompilerOptError:
-    lines = [f"{failure.source}: {failure.cause}" for failure in failed[:3]]
-    return CompilerOptError(
-        "\n".join([f"{headline} ({len(failed)} failed)", *lines]),
-        "build once, so that generated files exist; give clang what it lacks with --flags",
-    )
 
 
 def _copy_bare(source: Path, corpus: Path, llvm: Llvm, force: bool) -> Extraction:

@@ -18,11 +18,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt import files, progress
-from compiler_opt.corpus.builds.plan import Failure
+from compiler_opt.corpus.builds.plan import Failure, LeftToGcc
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.compilers.driver import Kind
-from compiler_opt.corpus.emit import Emitted, FrontEnd, UnitError
+from compiler_opt.corpus.emit import Emitted, FrontEnd, OtherMeaning, UnitError
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.toolchain.clang_for_gcc import launch
 from compiler_opt.toolchain.threads import run_each
 
 STAMPS = ".stamps"
@@ -40,6 +41,7 @@ class Store:
         before_link = self.front_end.pre_link and any("-flto" in word for word in unit.arguments)
         kind = self.front_end.compilers.kind(unit)
         marks = ["pre-link"] * before_link + [kind.name] * (kind not in (Kind.OURS, Kind.UNKNOWN))
+        marks += [str(launch.VERSION)] * (kind is Kind.GCC)
         return hashlib.sha256(ascii((*recipe, unit.source, *marks)).encode()).hexdigest()[:32]
 
     def bitcode(self, unit: Unit) -> Path:
@@ -119,7 +121,8 @@ def obtain_all(
         try:
             return store.obtain(group[0])
         except UnitError as error:
-            return Failure(group[0].source_path, error.message)
+            kind = LeftToGcc if isinstance(error, OtherMeaning) else Failure
+            return kind(group[0].source_path, error.message)
 
     def take(group: list[Unit], outcome: tuple[Emitted, bool] | Failure) -> None:
         nonlocal compiled

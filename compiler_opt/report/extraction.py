@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import shlex
+from collections.abc import Mapping
 
 from compiler_opt.corpus.extract import Extraction
 from compiler_opt.corpus.links.verify import Replayed
@@ -27,6 +28,8 @@ def describe(result: Extraction) -> list[str]:
             lines += [f"  {failure.source}", *(f"    {x}" for x in failure.cause.splitlines())]
         if len(result.failed) > _SHOWN:
             lines.append("  ... (extract --json lists them all)")
+    lines += _reasons("Left to the build's own compiler", result.left_to_gcc)
+    lines += _reasons("Kept out of LTO", result.outside_lto)
     if result.verified:
         equal = sum(v.own_bytes == v.corpus_bytes for v in result.verified)
         stand_in = any(v.stand_in for v in result.verified)
@@ -36,6 +39,12 @@ def describe(result: Extraction) -> list[str]:
     if result.with_clang:
         lines += [*_clang_flags(result.with_clang), *building_with_clang(result.with_clang)]
     return lines
+
+
+def _reasons(heading: str, by_source: Mapping[str, str]) -> list[str]:
+    lines = [f"  {source}: {why}" for source, why in list(by_source.items())[:_SHOWN]]
+    lines += ["  ... (extract --json lists them all)"] * (len(by_source) > _SHOWN)
+    return [f"{heading}: {len(by_source)}", *lines] if lines else []
 
 
 def building_with_clang(how: WithClang, plugin: str | None = None) -> list[str]:
@@ -48,15 +57,19 @@ def building_with_clang(how: WithClang, plugin: str | None = None) -> list[str]:
             f"  {shlex.join(words)}",
         ]
     launcher = [str(how.launcher), *[f"-fpass-plugin={plugin}"] * bool(plugin)]
-    settings = (
+    settings = [
         f"{'CC' if language == 'c' else 'CXX'}={shlex.quote(shlex.join([*launcher, compiler]))}"
         for language, compiler in how.compilers.items()
-    )
+    ]
+    if how.linker:
+        settings.append(f"{how.linker[0]}={shlex.quote(shlex.join([*launcher, how.linker[1]]))}")
     return ["To build with clang, clean the build and give it:", f"  {' '.join(settings)}"]
 
 
 def _clang_flags(how: WithClang) -> list[str]:
     """Those that all languages begin with stand once."""
+    if not how.flags:
+        return []
     columns = zip(*how.flags.values(), strict=False)
     shared = [same[0] for same in itertools.takewhile(lambda c: len(set(c)) == 1, columns)]
     lines = [f"Clang's flags, besides the build's own: {shlex.join(shared)}"]

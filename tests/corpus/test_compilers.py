@@ -9,7 +9,7 @@ from compiler_opt.corpus.builds.plan import plan
 from compiler_opt.corpus.builds.units import without_launchers
 from compiler_opt.corpus.extract import extract
 from compiler_opt.toolchain import cc1, process
-from compiler_opt.toolchain.clang_for_gcc import split_response_file
+from compiler_opt.toolchain.clang_for_gcc.words import split_response_file
 from compiler_opt.toolchain.workers import Workers
 
 ARM = "--target=thumbv7m-none-eabi"

@@ -155,11 +155,11 @@ def test_other_levels_are_explained(tree, out, llvm, cli, flags, level):
 
 def test_what_clang_cannot_compile_is_listed(tree, out, cli):
     write(tree, {"b.c": "int g(int x) { int nested(void) { return x; } return nested(); }"})
-    path = plain(tree, "-Os -fconserve-stack -mindirect-branch=thunk", "x86_64-linux-gnu-gcc-12")
+    path = plain(tree, "-Os -fconserve-stack -fno-ipa-sra", "x86_64-linux-gnu-gcc-12")
     text = cli("extract", path, "--out", out).out
     assert "1 module\n" in text and f"Failed, and left out: 1\n  {tree}/b.c" in text
     assert "function definition is not allowed here" in text
-    assert "-fconserve-stack -mindirect-branch=thunk" in text
+    assert "-fconserve-stack -fno-ipa-sra" in text
     kept = snapshot(out)
     (tree / "a h#$.h").unlink()
     outcome = cli("extract", path, "--out", out)

@@ -81,14 +81,14 @@ def test_cmake_before_and_after_building(tree, llvm):
 
 
 def test_cmake_with_gcc(tree):
-    flags = "-DCMAKE_C_FLAGS=-fno-tree-loop-distribute-patterns -Werror -Wlogical-op"
+    flags = "-DCMAKE_C_FLAGS=-fno-tree-switch-conversion -Werror -Wlogical-op"
     configure_cmake(tree, "-DCMAKE_C_COMPILER=gcc", "-DCMAKE_CXX_COMPILER=g++", flags)
     run("ninja", "-C", tree / "build")
     result = extracted(tree, tree / "build")
     assert result.modules == 3 and result.skipped["in no chosen artefact"] == 1
     assert [(a.path, a.state) for a in result.artefacts] == [("app", "verified")]
     assert "gcc; its commands were run with clang" in result.notes[0]
-    assert result.notes[1].endswith(": -fno-tree-loop-distribute-patterns")
+    assert result.notes[1].endswith(": -fno-tree-switch-conversion")
 
 
 @pytest.mark.parametrize(("cc", "cxx"), [("ccache clang-22", "ccache clang++-22"), ("gcc", "g++")])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from builds import c_source, database, run, snapshot, write
+from firmware import boot, shipped_bytes
 from support import constant_policy
 
 from compiler_opt.corpus import rebuild
@@ -100,11 +101,6 @@ int read(struct state *s) { int inner(void) { return s->level + 1; } return inne
 }
 
 
-def shipped_bytes(path):
-    text, data = run("arm-none-eabi-size", path).splitlines()[1].split()[:2]
-    return int(text) + int(data)
-
-
 def cmake_build(tree, name, *options):
     run("cmake", "-GNinja", "-S", tree, "-B", tree / name, *options)
     run("ninja", "-j1", "-C", tree / name)
@@ -130,8 +126,7 @@ def test_the_toolchain_file_builds_working_firmware_of_the_measured_size(tmp_pat
     options = shlex.split(building_with_clang(result.with_clang, str(tmp_path / "policy.so"))[-1])
     by_clang = cmake_build(tree, "clang", *options)
     assert shipped_bytes(by_clang) == measured.policy
-    board = ("qemu-system-arm", "-M", "mps2-an386", "-display", "none", "-nic", "none")
-    run("timeout", "60", *board, "-semihosting", "-kernel", by_clang)
+    boot(by_clang)
 
 
 def test_a_makefile_is_given_the_launcher(tmp_path):
@@ -192,9 +187,9 @@ def test_the_first_version_of_the_settings_is_read():
             "-mtune=esp-base",
         ),
         (
-            "gcc -fno-canonical-system-headers -fsanitize=bounds-strict -mtune=intel -fanalyzer",
+            "gcc -fno-canonical-system-headers -mtune=intel -fanalyzer",
             "x86_64-unknown-linux-gnu",
-            "-fanalyzer -fno-canonical-system-headers -fsanitize=bounds-strict -mtune=intel",
+            "-fanalyzer -fno-canonical-system-headers -mtune=intel",
         ),
     ],
     ids=["zephyr", "riscv", "host"],

@@ -218,7 +218,7 @@ def test_a_cross_build_ships_neither_its_tests_nor_an_exact_second_pass(tree, ge
     assert "n.c, which is generated from first" in result.left_out["second"]
 
 
-def test_lto_that_takes_no_policy(tree, llvm):
+def test_lld_stands_in_for_a_linker_that_takes_no_policy(tree, llvm):
     result = extracted(tree, built(tree, "clang-22 -Oz -flto main.c parse.c -o app"))
     assert states(result) == {"app": "other linker"} and "-fuse-ld=lld" in result.notes[0]
     run("clang-22", "-Oz", "-flto", "-fuse-ld=lld", "main.c", "parse.c", "-o", "app", cwd=tree)
@@ -226,7 +226,7 @@ def test_lto_that_takes_no_policy(tree, llvm):
     assert b"main" in Elf(replayed(llvm, result.corpus)["app"].lto_objects[0]).frames()
 
     result = extracted(tree, built(tree, "gcc -Os -flto main.c parse.c -o app"))
-    assert result.estimate and "GCC's LTO" in result.notes[-1]
+    assert states(result) == {"app": "verified"} and result.with_clang.lto == "full"
 
 
 def test_recording(tree, cli, monkeypatch):

@@ -38,6 +38,11 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class LeftToGcc(Failure):
+    """A unit that is not in the corpus, because clang would change what it means."""
+
+
+@dataclass(frozen=True)
 class Plan:
     units: Sequence[Unit]
     skipped: Mapping[str, int] = dataclasses.field(default_factory=dict)  # by reason
@@ -95,7 +100,7 @@ def plan(
             others.append(unit)
         else:
             names = [name for name, pattern in groups.items() if pattern in matches] or [default]
-            units += [Unit(unit.directory, unit.arguments + added, n, unit.source) for n in names]
+            units += [dataclasses.replace(unit.plus(*added), project=name) for name in names]
     if unmatched and candidates:
         examples = " and ".join(_labels(candidates[0][0], root))
         raise CompilerOptError(
@@ -110,6 +115,14 @@ def plan(
         units, notes = one_configuration(units, len(added))
         skipped += collections.Counter({"of another configuration": count - len(units)})
     return Plan(units, dict(skipped), failed, headers, others, assembly, added, notes)
+
+
+def failure_of(failed: Sequence[Failure], headline: str) -> CompilerOptError:
+    lines = [f"{failure.source}: {failure.cause}" for failure in failed[:3]]
+    return CompilerOptError(
+        "\n".join([f"{headline} ({len(failed)} failed)", *lines]),
+        "build once, so that generated files exist; give clang what it lacks with --flags",
+    )
 
 
 def _admits_policy(arguments: Sequence[str]) -> bool:

@@ -17,11 +17,18 @@ from compiler_opt import files
 from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.corpus.builds.derived import Derivations
-from compiler_opt.corpus.builds.steps import Steps, is_archiver, is_editor, is_linker
-from compiler_opt.corpus.builds.units import UnitReader, is_compiler, is_launcher, without_launchers
+from compiler_opt.corpus.builds.steps import Steps, is_archiver, is_editor
+from compiler_opt.corpus.builds.units import (
+    UnitReader,
+    behind_ours,
+    is_compiler,
+    is_launcher,
+    without_launchers,
+)
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain import process
+from compiler_opt.toolchain.clang_for_gcc.words import is_linker
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 
@@ -158,7 +165,8 @@ def _started(folder: Path) -> Iterator[tuple[Entry, bool]]:
             words[0] = executed  # as the build's own PATH found it
         words = zig.as_one_word(words, directory)
         # Other launchers, and wrapper scripts, are passed over for the compiler that they start.
-        tool = "".join(without_launchers(words)[:1]) if is_launcher(words[0]) else words[0]
+        is_known = is_launcher(words[0]) or behind_ours(words) != words
+        tool = "".join(without_launchers(words)[:1]) if is_known else words[0]
         if is_compiler(tool) or is_linker(tool) or is_archiver(tool) or is_editor(tool):
             inside.add(path.name)
             copies = [path.with_suffix(f".{at}") for at in range(len(words))]

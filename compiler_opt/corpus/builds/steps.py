@@ -23,10 +23,14 @@ from compiler_opt.corpus.builds.units import (
 )
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
-from compiler_opt.toolchain.clang_for_gcc import COMPILER_CHECK, TAKE_A_VALUE
+from compiler_opt.toolchain.clang_for_gcc.words import (
+    COMPILER_CHECK,
+    TAKE_A_VALUE,
+    is_linker,
+    output_of,
+)
 
 _ARCHIVER = re.compile(r"(.+-)?ar(-[\d.]+)?")
-_LINKER = re.compile(r"(.+-)?ld(\.(bfd|gold|lld|mold))?(-[\d.]+)?|mold")
 _EDITOR = re.compile(r"(.+-)?(objcopy|strip)(-[\d.]+)?")
 _MAKES_NO_CODE = re.compile(
     r"-(E|S|M|MM|###|fsyntax-only|-precompile|cc1|cc1as|-version|-?print-.*|dump\w+)"
@@ -131,7 +135,7 @@ class Steps:
             return False
         if "strip" not in os.path.basename(words[0]):
             sources = {paths[-1]: paths[0]}
-        elif output := _output(words):
+        elif output := output_of(words):
             sources = {output: next((path for path in paths if path != output), output)}
         else:
             sources = {path: path for path in paths}
@@ -143,7 +147,7 @@ class Steps:
         return True
 
     def _compile_or_link(self, directory: str, words: list[str], file: str) -> LinkCommand | None:
-        output = _output(words)
+        output = output_of(words)
         if any(
             COMPILER_CHECK.search(os.path.join(directory, word))
             for word in (output or "", words[-1])
@@ -180,10 +184,6 @@ class Steps:
         self.compiles[real_path(directory, output)] = unit
 
 
-def is_linker(program: str) -> bool:
-    return bool(_LINKER.fullmatch(os.path.basename(program)))
-
-
 def is_archiver(program: str) -> bool:
     return bool(_ARCHIVER.fullmatch(os.path.basename(program)))
 
@@ -194,12 +194,3 @@ def is_editor(program: str) -> bool:
 
 def real_path(directory: str | Path, path: str) -> str:
     return os.path.realpath(os.path.join(directory, path))
-
-
-def _output(words: list[str]) -> str | None:
-    for at in reversed(range(1, len(words))):
-        if words[at - 1] in ("-o", "--output"):
-            return words[at]
-        if joined := re.fullmatch(r"(?:--output=|-o(?!bj|format|magic|rphan))(.+)", words[at]):
-            return joined[1]
-    return None

@@ -9,18 +9,23 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compiler_opt.corpus.builds import shell, zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
-from compiler_opt.toolchain.clang_for_gcc import expanded, inputs, read_response_file
+from compiler_opt.toolchain.clang_for_gcc import launch
+from compiler_opt.toolchain.clang_for_gcc.words import (
+    expanded,
+    has_compiler_name,
+    inputs,
+    read_response_file,
+)
 
 _LAUNCHERS = {"ccache", "sccache", "buildcache", "distcc", "icecc", "env"}
 _SEPARATORS = {"&&", "||", ";", "|"}
-_COMPILER = re.compile(r"(?:(.+-.+|avr|msp430)-)?(clang\+\+|clang|[gc]\+\+|g?cc)(?:-[\w.-]+)?")
 _ZIG_SCRIPT = re.compile(r"zig[-_]?(cc|c\+\+|cxx|cpp|clang(\+\+)?)([-.].*)?")
 _OTHER_TOOL = re.compile(r"(gcc-(ar|nm|ranlib)|clang-(format|tidy|scan-deps|tblgen))(-[\d.]+)?$")
 _NO_LAUNCHER = re.compile(r"echo|printf|which|zig|clang-.*")
@@ -43,6 +48,14 @@ class Unit:
     arguments: tuple[str, ...]  # the compiler first
     project: str
     source: str  # absolute, or from `directory`
+    added: int = 0  # how many of the last arguments are not the build's own
+
+    @property
+    def as_built(self) -> tuple[str, ...]:
+        return self.arguments[: len(self.arguments) - self.added]
+
+    def plus(self, *flags: str) -> Unit:
+        return replace(self, arguments=(*self.arguments, *flags), added=self.added + len(flags))
 
     @property
     def source_path(self) -> str:
@@ -107,9 +120,9 @@ class UnitReader:
 
 def is_compiler(program: str) -> bool:
     name = os.path.basename(program)
-    return bool(
-        _COMPILER.fullmatch(name) or _ZIG_SCRIPT.fullmatch(name)
-    ) and not _OTHER_TOOL.search(name)
+    return bool(has_compiler_name(name) or _ZIG_SCRIPT.fullmatch(name)) and not _OTHER_TOOL.search(
+        name
+    )
 
 
 def is_source(path: str) -> bool:
@@ -124,9 +137,15 @@ def is_launcher(word: str) -> bool:
     return os.path.basename(word) in _LAUNCHERS or bool(re.match(r"[A-Za-z_]\w*=", word))
 
 
+def behind_ours(words: Sequence[str]) -> list[str]:
+    """The build's own command, if the words run it through clang-for-gcc."""
+    at = next((at for at, w in enumerate(words[:3]) if os.path.basename(w) == launch.NAME), None)
+    return list(words) if at is None else launch.split(words[at + 1 :])[2]
+
+
 def without_launchers(words: Sequence[str], directory: str = "") -> list[str]:
     """From the tool on: less `ccache`, and whatever else is given a compiler to run."""
-    words = list(itertools.dropwhile(is_launcher, words))
+    words = behind_ours(list(itertools.dropwhile(is_launcher, words)))
     if len(words) < 2 or _NO_LAUNCHER.fullmatch(os.path.basename(words[0])):
         return words
     if is_compiler(words[1]):
@@ -200,7 +219,7 @@ def reason_to_skip(unit: Unit) -> str | None:
         return ASSEMBLY
     if "-emit-pch" in words or language.endswith("-header"):
         return PRECOMPILED_HEADER
-    compiles = "-c" in words or _COMPILER.fullmatch(name)
+    compiles = "-c" in words or has_compiler_name(name)
     if not compiles or not {"-E", "-M", "-MM", "-fsyntax-only", "-cc1"}.isdisjoint(words):
         return "not a compile"
     if unit.source.endswith((".o", ".obj", ".a", ".so")):

@@ -8,19 +8,28 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.builds.zig import zig_behind
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.toolchain import cc1, clang_for_gcc, process
+from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import require_measurable_format
+from compiler_opt.toolchain.clang_for_gcc import compiles, meaning
+from compiler_opt.toolchain.clang_for_gcc.words import options, split_response_file
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.processors import require_processor
 
 _ASKING = process.Limits(60)
+# The driver acts on these itself, or splits the compile into several jobs for them.
+_DRIVER_EFFECTS = cc1.Flags(
+    *("-MJ ", "-MJ*", "-gen-cdb-fragment-path ", "-fproc-stat-report*", "-gen-reproducer*"),
+    *("-save-temps*", "--save-temps*", "-no-integrated-cpp", "-fembed-bitcode*", "-S"),
+    *("-fno-integrated-as", "-no-integrated-as", "-fmodule-output*", "-Werror*"),
+    "-fmessage-length=*",  # it would break the lines of clang's errors
+)
 # Files that fit only the clang that they were made for.
 _OF_ONE_CLANG = cc1.Flags("-resource-dir ", "-resource-dir=*", "-fplugin=*", "-fplugin-arg-*")
 _PLUGIN_FLAG = re.compile(r"-(load|add-plugin|plugin-arg-.*)")
@@ -59,20 +68,21 @@ class Compilers:
     def kind(self, unit: Unit) -> Kind:
         return self._kind(self.program(unit), os.path.basename(unit.arguments[0]))
 
-    def command(self, unit: Unit, arguments: list[str]) -> Command:
-        """`arguments` are the unit's, without the compiler and what would write files."""
+    def command(self, unit: Unit) -> Command:
+        arguments = _driver_arguments(unit, unit.arguments)
         kind, program = self.kind(unit), self.program(unit)
         mode = ["--driver-mode=g++"] * ("++" in os.path.basename(unit.arguments[0]))
         if kind is Kind.GCC:
-            made = self.translation(unit, arguments)
+            made = self.translation(unit)
             if made.target:
                 require_measurable_format(made.target, unit.source_path)
                 require_processor(made.target, unit.source_path)
-            words = [*mode, *made.before, *made.own, *made.after]
+            added = compiles.machine_flags_apart(unit.arguments[len(unit.as_built) :])[1]
+            words = [*mode, *made.before, *made.own, *made.after, *added]
             return Command(self._llvm.clang, words, made.dropped)
         if program and kind is Kind.WRAPPER:
             return Command(Path(program), arguments)
-        target = clang_for_gcc.target_in_name(unit.arguments[0])
+        target = compiles.target_in_name(unit.arguments[0])
         if program and kind is Kind.OTHER_CLANG:
             target, arguments = _as_run(program, arguments, unit.directory) or (target, arguments)
         if target:
@@ -83,22 +93,32 @@ class Compilers:
             self._llvm.clang, [*mode, *[f"--target={target}"] * bool(target), *kept], dropped
         )
 
-    def translation(self, unit: Unit, arguments: Sequence[str]) -> clang_for_gcc.Translation:
-        """Of a GCC unit."""
+    def translation(self, unit: Unit) -> compiles.Translation:
+        """Of a GCC unit, without what was added for clang."""
+        command, language, ask = self._gcc(unit)
+        return compiles.translate(command, language, str(self._llvm.clang), ask)
+
+    def objection(self, unit: Unit, refused: Collection[str]) -> str | None:
+        """Why a GCC unit must stay with GCC, if it must. Clang has `refused` these flags."""
+        if cc1.opt_level(unit.arguments) not in ("Os", "Oz"):
+            return "it is not optimised for size"
+        command, language, ask = self._gcc(unit)
+        clang, made = str(self._llvm.clang), self.translation(unit)
+        return meaning.objection(command, language, clang, made, refused, ask)
+
+    def _gcc(self, unit: Unit) -> tuple[list[str], str, compiles.Ask]:
+        """A GCC unit's command, its language, and what runs a question in its folder."""
 
         def ask(command: tuple[str, ...]) -> tuple[str, str]:
-            # Only a file that the command names can make the folder matter.
-            names_files = any(re.match("--?specs|--sysroot|-isysroot|-B", w) for w in command)
-            return self._answer(command, unit.directory if names_files else None)
+            if not program and command[0] == unit.arguments[0]:
+                return "", ""
+            is_of_unit = any(os.path.basename(w) == os.path.basename(unit.source) for w in command)
+            return (_answer if is_of_unit else self._answer)(command, unit.directory)
 
-        compiler = self.program(unit) or unit.arguments[0]
-        language = "c++" if "++" in (unit.language or "") else "c"
-        return clang_for_gcc.translate(
-            [compiler, *arguments],
-            language,
-            str(self._llvm.clang),
-            ask if self.program(unit) else lambda _: ("", ""),
-        )
+        program = self.program(unit)
+        machine = compiles.machine_flags_apart(unit.arguments[len(unit.as_built) :])[0]
+        command = [program or unit.arguments[0], *_driver_arguments(unit, unit.as_built), *machine]
+        return command, "c++" if "++" in (unit.language or "") else "c", ask
 
     def _identify(self, program: str | None, name: str) -> Kind:
         if program:
@@ -107,12 +127,26 @@ class Compilers:
                 return Kind.OURS
             if zig_behind(program, ""):  # only its own driver knows its target and headers
                 return Kind.WRAPPER
-            log = self._answer((program, "-xc", *clang_for_gcc.PROBE), None)[1]
+            log = self._answer((program, "-xc", *compiles.PROBE), None)[1]
             if "clang version" in log:
                 return Kind.WRAPPER if self._llvm.version in log else Kind.OTHER_CLANG
             if "search starts here" in log:
                 return Kind.GCC
         return Kind.GCC if re.search(r"(^|-)(gcc|g\+\+)(-|$)", name) else Kind.UNKNOWN
+
+
+def _driver_arguments(unit: Unit, command: Sequence[str]) -> list[str]:
+    """The arguments of a unit's command, without the compiler and what would write files.
+
+    The output's name stays, because --coverage puts it into the code.
+    """
+    arguments = _DRIVER_EFFECTS.removed_from(command[1:])
+    if "-c" not in arguments:
+        arguments = [*cc1.Flags("-o ").removed_from(arguments), "-c"]
+    # GCC's -flto=8 is a number of jobs. As plain C++, a module interface takes one job, not two.
+    arguments = [re.sub(r"^(-flto)=\d+$|^((?:-x)?c\+\+)-module$", r"\1\2", a) for a in arguments]
+    language = ["-xc++"] if unit.source.endswith((".cppm", ".ccm", ".cxxm")) else []
+    return [*language, *arguments]
 
 
 def _which(compiler: str, directory: Path) -> str | None:
@@ -133,7 +167,7 @@ def _as_run(program: str, arguments: list[str], directory: Path) -> tuple[str, l
     log = _answer((program, "-###", "-frecord-command-line", *arguments), directory)[1]
     target = re.search(r"^Target: (\S+)", log, re.MULTILINE)
     lines = (line for line in log.splitlines() if '"-cc1"' in line)
-    job = clang_for_gcc.split_response_file(next(lines, ""))
+    job = split_response_file(next(lines, ""))
     if not target or not job:
         return None
     for recorded in cc1.values(job, "-record-command-line"):
@@ -152,7 +186,7 @@ def _as_run(program: str, arguments: list[str], directory: Path) -> tuple[str, l
 
 def _without_plugins(arguments: Sequence[str]) -> list[str]:
     kept: list[str] = []
-    rest = iter(clang_for_gcc.options(_OF_ONE_CLANG.removed_from(arguments)))
+    rest = iter(options(_OF_ONE_CLANG.removed_from(arguments)))
     for option in rest:
         if option[0] == "-Xclang" and _PLUGIN_FLAG.fullmatch(option[1]):
             next(rest, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from compiler_opt.toolchain.clang_for_gcc import options
+from compiler_opt.toolchain.clang_for_gcc.words import options
 
 # An error about the command has no place in a source.
 _ERROR = re.compile(
@@ -17,7 +17,7 @@ _ESSENTIAL = re.compile(r"-m(cpu|arch|abi|float-abi|fpu|mcu)=|-[xoIDU]|-i|--targ
 
 
 def refused_flags(stderr: str, arguments: Sequence[str]) -> set[str]:
-    """Those that may be left out, named as `clang_for_gcc.without` takes them."""
+    """Those that may be left out, named as `compiles.without` takes them."""
     flags = [option for option in options(arguments) if option[0].startswith("-")]
     refused: set[str] = set()
     for match in _ERROR.finditer(stderr):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
+import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,11 +14,10 @@ import msgspec
 from compiler_opt import files
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.description import CAPTURED
-from compiler_opt.corpus.emit import Emitted, UnitError, own_object
-from compiler_opt.corpus.links.inputs import Draft, Finder
-from compiler_opt.corpus.links.scripts import mirrored
+from compiler_opt.corpus.emit import Emitted, UnitError
+from compiler_opt.corpus.links.inputs import Draft, Finder, Unusable
+from compiler_opt.corpus.links.originals import Originals
 from compiler_opt.corpus.writer import Writer
-from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.link.recipe import (
     Archive,
     Captured,
@@ -30,15 +28,7 @@ from compiler_opt.toolchain.link.recipe import (
     mapped,
     parts_of,
 )
-from compiler_opt.toolchain.link.replay import lld_name, packed
-from compiler_opt.toolchain.threads import run_each
-
-
-class Unusable(Exception):
-    """Some links cannot be replayed. `causes` says why, by output."""
-
-    def __init__(self, causes: Mapping[str, str]) -> None:
-        self.causes = causes
+from compiler_opt.toolchain.link.replay import packed
 
 
 @dataclass
@@ -50,6 +40,7 @@ class Capture:
     names: Mapping[str, str]  # of the artefacts, by output
     units: Mapping[str, Unit]  # by object, for those that become modules
     emitted: Mapping[Unit, Emitted]
+    originals: Originals
     links: dict[str, Link] = field(default_factory=dict)  # by output
     modules: dict[str, str] = field(default_factory=dict)  # names, by object
     _stored: dict[str, str] = field(default_factory=dict)  # digests, by object or other file
@@ -82,6 +73,11 @@ class Capture:
             by_project[name] = [self.links[output] for output in group]
         self.writer.describe(by_project)
 
+    def keep_original(self, output: str) -> None:
+        """Stores the image of the build as it is, for `Link.original`."""
+        path = self.links[output].original_path
+        path.write_bytes(self.originals.images[output].binary)
+
     @property
     def _store(self) -> Path:
         return self.writer.folder / CAPTURED
@@ -93,30 +89,18 @@ class Capture:
         return self.finder.drafts[output].named(Rebuilt)
 
     def _link(self, output: str, shipped: bool) -> Link:
-        draft, llvm = self.finder.drafts[output], self.finder.llvm
+        draft = self.finder.drafts[output]
         inputs = mapped(draft.inputs.items(), self._part)
         modules = [part.name for part in parts_of(inputs) if isinstance(part, ModuleObject)]
         for needed in self._needs(output):
             if self.finder.drafts[needed].is_relocatable:
                 modules += self.links[needed].modules
         lto = any(self._is_bitcode(draft, self.units[path]) for path in self._objects(output))
-        # A plugin fits only the lld of its own LLVM.
-        ours = llvm.find_tool(lld_name(draft.linker.is_wasm))
-        is_ours = draft.linker.is_lld and (lto or (ours and ours.samefile(draft.linker.program)))
-        if lto and not is_ours:
-            raise Unusable({output: f"{draft.linker.program} is given bitcode, and is not lld"})
-        # Debugging information has no part in the size, and takes long to copy.
-        faster = ("--strip-debug",) if draft.linker.is_lld else ()
-        return Link(
-            artefact=self.names[output],
+        return msgspec.structs.replace(
+            self.finder.link(output, self.names[output], lto),
             modules=tuple(dict.fromkeys(modules)),
             needs=tuple(self.names[needed] for needed in self._needs(output)),
             shipped=shipped,
-            folds=draft.value("icf") in ("safe", "all"),
-            lto=lto,
-            linker=None if is_ours else draft.linker.program,
-            output=mirrored(draft.command.output),
-            arguments=(*draft.arguments, *faster),
             inputs=inputs,
             store=self._store,
         )
@@ -156,42 +140,19 @@ class Capture:
     def _store_other_objects(self, outputs: Sequence[str]) -> None:
         """Assembly and other code that is no module. It is compiled if it is missing or stale."""
         users = {p: o for o in outputs for p in self.finder.drafts[o].named(ModuleObject)}
+        others = [path for path in users if path not in self.units]
+        self.originals.prepare(others)
         causes = {}
-
-        def obtain(path: str) -> str | CompilerOptError:
-            unit = self.finder.steps.compiles[path]
-            uses_policy = any(word.startswith("-fpass-plugin") for word in unit.arguments)
-            if is_current(path, unit.source_path) and not (
-                uses_policy or path in self.finder.steps.edits
-            ):
-                return self._copy(Path(path))
-            with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-                try:
-                    own_object(unit, Path(scratch, "unit.o"), self.writer.store.front_end.limits)
-                except UnitError as error:
-                    return error
-                return self._copy(Path(scratch, "unit.o"))
-
-        def take(path: str, outcome: str | CompilerOptError) -> None:
-            if isinstance(outcome, str):
-                self._stored[path] = outcome
-            else:
-                source = self.finder.steps.compiles[path].source_path
-                causes[users[path]] = (
-                    f"{source} does not compile (build once first): {outcome.message}"
-                )
-
-        run_each(obtain, [p for p in users if p not in self.units], self.writer.jobs, take)
+        for path in others:
+            try:
+                data = self.originals.object_at(path)
+            except UnitError as error:
+                causes[users[path]] = error.message
+                continue
+            self._stored[path] = hashlib.sha256(data).hexdigest()
+            (self._store / self._stored[path]).write_bytes(data)
         if causes:
             raise Unusable(causes)
-
-
-def is_current(made: str, *inputs: str) -> bool:
-    """Whether the file exists, and is no older than those of `inputs` that do."""
-    with contextlib.suppress(OSError):
-        time = os.path.getmtime(made)
-        return all(os.path.getmtime(path) <= time for path in inputs if os.path.exists(path))
-    return False
 
 
 def _connected(uses: Mapping[str, Sequence[str]]) -> list[list[str]]:

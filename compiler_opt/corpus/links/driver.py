@@ -6,14 +6,17 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compiler_opt.corpus.builds import shell, zig
+from compiler_opt.corpus.builds import zig
 from compiler_opt.corpus.builds.steps import LinkCommand
 from compiler_opt.corpus.builds.units import UnitReader, is_compiler
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
+from compiler_opt.toolchain.clang_for_gcc import links
+from compiler_opt.toolchain.clang_for_gcc.compiles import choosing
+from compiler_opt.toolchain.link.replay import lld_name
 from compiler_opt.toolchain.llvm import Llvm
 
 _LINKER_CHOICE = cc1.Flags("-fuse-ld=*", "--ld-path=*")
@@ -27,6 +30,7 @@ class LinkerCommand:
     arguments: tuple[str, ...]  # with no response file
     replaced: str | None = None  # the build's own linker, if lld stands in for it
     post_processor: str | None = None  # what the compiler runs on the linker's output
+    mends_scripts: bool = False  # they were written for GNU ld, and clang-for-gcc gives them to lld
 
     @property
     def is_wasm(self) -> bool:
@@ -42,6 +46,26 @@ class LinkerCommand:
         return self.is_wasm or any(
             "lld" in os.path.basename(p) for p in (self.program, os.path.realpath(self.program))
         )
+
+    def by_lld(self, llvm: Llvm, flags: Sequence[str]) -> LinkerCommand:
+        """The same link by the lld of `llvm`, with more flags."""
+        program = str(llvm.tool(lld_name(self.is_wasm)))
+        arguments = tuple(links.for_lld(self.arguments, flags))
+        return replace(self, program=program, arguments=arguments, mends_scripts=not self.is_lld)
+
+
+def gcc_lto(link: LinkCommand, linker: LinkerCommand) -> tuple[list[str], dict[str, str]]:
+    """The arguments and the environment with which GNU ld, in any folder, has GCC do its LTO."""
+    plugin = [w for w in linker.arguments if w.startswith("-plugin") or "liblto_plugin" in w]
+    flags = [*choosing(link.words[1:]), *(w for w in link.words if w.startswith("-flto"))]
+    # Specs files have done their work, and may be named from the build's folder.
+    flags = cc1.Flags("-specs ", "--specs ", "-specs=*", "--specs=*").removed_from(flags)
+    program = os.path.join(link.directory, link.words[0]) if "/" in link.words[0] else link.words[0]
+    quoted = " ".join("'" + flag.replace("'", r"'\''") + "'" for flag in flags or ["-flto"])
+    return (
+        [re.sub(r"(?<=-fresolution=).*", "~resolution", word) for word in plugin],
+        {"COLLECT_GCC": program, "COLLECT_GCC_OPTIONS": quoted},
+    )
 
 
 def linker_command(link: LinkCommand, llvm: Llvm) -> LinkerCommand:
@@ -84,10 +108,10 @@ def _is_wasm_opt(program: str) -> bool:
 def _jobs(words: Sequence[str], directory: str) -> list[list[str]]:
     command = [words[0], "-###", *_DRIVER_EFFECTS.removed_from(words[1:])]
     done = process.run(command, env={"LC_ALL": "C"}, cwd=Path(directory))
-    jobs = [line for line in done.stderr.split("\n") if re.match(r" [^\s(]", line)]
+    jobs = links.jobs_in(done.stderr)
     if done.status != 0 or not jobs or re.search(r"^\S+: error: ", done.stderr, re.MULTILINE):
         raise CompilerOptError(f"{words[0]} refuses the command: {cc1.Rejected(done).message}")
-    return [shell.split(line) for line in jobs]
+    return jobs
 
 
 def _last_job(words: Sequence[str], directory: str) -> list[str]:

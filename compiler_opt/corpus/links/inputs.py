@@ -10,7 +10,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,17 +21,20 @@ from compiler_opt.corpus.links.options import Option, Role, parse
 from compiler_opt.corpus.links.scripts import mirrored
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
+from compiler_opt.toolchain.clang_for_gcc.links import script_for_lld
 from compiler_opt.toolchain.link.recipe import (
     Archive,
     Captured,
     Edited,
     Input,
+    Link,
     ModuleObject,
     Part,
     Rebuilt,
     Script,
     parts_of,
 )
+from compiler_opt.toolchain.link.replay import lld_name
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.readers import MAGIC_NUMBERS
 
@@ -40,6 +43,13 @@ _STATIC = {"Bstatic": True, "static": True, "dn": True, "non_shared": True}
 _STATIC |= {"Bdynamic": False, "dy": False, "call_shared": False}
 _ASKED_FOR = re.compile(r"unable to find library from dependent library specifier: (.+)")
 _INDIRECT = "~needed"  # the folder of the libraries that shared libraries need
+
+
+class Unusable(Exception):
+    """Some links cannot be replayed. `causes` says why, by output."""
+
+    def __init__(self, causes: Mapping[str, str]) -> None:
+        self.causes = causes
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ class Finder:
         self.contents: dict[str, bytes] = {}  # of parts that are no file of the build, by digest
         self._asked_for: dict[str, list[str]] = {}  # by output: libraries that its objects name
         self._begun: list[str] = []
+        self.changed_linker: Callable[[str, LinkerCommand], LinkerCommand] = lambda _, own: own
         self.dynamic_names = functools.cache(self._dynamic_names)
 
     def draft(self, output: str) -> Draft:
@@ -85,10 +96,37 @@ class Finder:
                 raise CompilerOptError(f"{output} is linked against itself")
             self._begun.append(output)
             try:
-                self.drafts[output] = _Search(self, self.steps.links[output]).draft()
+                self.drafts[output] = _Search(self, output).draft(self._asked_for.get(output, ()))
             finally:
                 self._begun.pop()
         return self.drafts[output]
+
+    def with_linkers(self, change: Callable[[str, LinkerCommand], LinkerCommand]) -> Finder:
+        """For the same build, but that `change` gives the linker's command for each output."""
+        finder = Finder(self.steps, self.llvm)
+        finder.changed_linker, finder._asked_for = change, self._asked_for
+        return finder
+
+    def link(self, output: str, artefact: str, lto: bool) -> Link:
+        """A draft as a link whose parts keep their names. With `lto`, it takes bitcode."""
+        draft = self.draft(output)
+        # A plugin fits only the lld of its own LLVM.
+        ours = self.llvm.find_tool(lld_name(draft.linker.is_wasm))
+        is_ours = draft.linker.is_lld and (lto or (ours and ours.samefile(draft.linker.program)))
+        if lto and not is_ours:
+            raise Unusable({output: f"{draft.linker.program} is given bitcode, and is not lld"})
+        # Debugging information has no part in the size, and takes long to copy.
+        faster = ("--strip-debug",) if draft.linker.is_lld else ()
+        return Link(
+            artefact=artefact,
+            modules=tuple(draft.named(ModuleObject)),
+            folds=draft.value("icf") in ("safe", "all"),
+            lto=lto,
+            linker=None if is_ours else draft.linker.program,
+            output=mirrored(draft.command.output),
+            arguments=(*draft.arguments, *faster),
+            inputs=tuple(draft.inputs.items()),
+        )
 
     def takes_more(self, output: str, error: str) -> bool:
         """Adds the libraries that a replay missed since only its objects name them, if any.
@@ -99,7 +137,7 @@ class Finder:
         if not (new := [name for name in _ASKED_FOR.findall(error) if name not in known]):
             return False
         known += new
-        self.drafts[output] = _Search(self, self.steps.links[output]).draft(known)
+        self.drafts[output] = _Search(self, output).draft(known)
         return True
 
     def exists(self, path: str) -> bool:
@@ -219,9 +257,9 @@ class Finder:
 class _Search:
     """Goes through one link's arguments and scripts."""
 
-    def __init__(self, finder: Finder, command: LinkCommand) -> None:
-        self._finder, self._command = finder, command
-        self._linker = linker_command(command, finder.llvm)
+    def __init__(self, finder: Finder, output: str) -> None:
+        self._finder, self._command = finder, finder.steps.links[output]
+        self._linker = finder.changed_linker(output, linker_command(self._command, finder.llvm))
         self._options = list(parse(self._linker.arguments))
         self._sysroot = "".join(self._values("sysroot")[-1:]).rstrip("/")
         self._folders = [self._rooted(path) for path in self._values("L", "library-path")]
@@ -304,6 +342,7 @@ class _Search:
         self._scripts[real] = text = os.fsdecode(Path(real).read_bytes())
         inside = bool(self._sysroot) and real.startswith(f"{self._real(self._sysroot)}/")
         changed = scripts.with_paths_mirrored(text, self._sysroot, inside)
+        changed = script_for_lld(changed) if self._linker.mends_scripts else changed
         self._inputs[mirrored(path)] = Script(self._finder.keep(os.fsencode(changed)))
         for command, name in scripts.named_files(text):
             name = self._sysroot + name if inside and name[:1] == "/" else self._rooted(name)

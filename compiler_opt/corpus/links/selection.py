@@ -66,7 +66,7 @@ class Selection:
         causes = {}
         for output in self.shipped:
             try:
-                _require_llvm_lto(self.finder.draft(output), steps)
+                self.finder.draft(output)
             except CompilerOptError as error:
                 causes[output] = error.message
         self.drop(causes)
@@ -162,12 +162,3 @@ class Selection:
     @property
     def _drafts(self) -> dict[str, Draft]:
         return self.finder.drafts
-
-
-def _require_llvm_lto(draft: Draft, steps: Steps) -> None:
-    units = (steps.compiles[path] for path in draft.named(ModuleObject))
-    flags = ([w for w in unit.arguments if w.startswith(("-flto", "-fno-lto"))] for unit in units)
-    if draft.linker.has_gcc_plugin and any(given and given[-1] != "-fno-lto" for given in flags):
-        raise CompilerOptError(
-            "it uses GCC's LTO, where no policy can act (build with clang and -fuse-ld=lld)"
-        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -12,7 +11,9 @@ from typing import Literal
 
 from compiler_opt import progress
 from compiler_opt.corpus.compilers.driver import Kind
-from compiler_opt.corpus.links.capture import Capture, Unusable, is_current
+from compiler_opt.corpus.links.capture import Capture
+from compiler_opt.corpus.links.inputs import Draft, Unusable
+from compiler_opt.corpus.links.originals import is_current, uses_policy
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.compile import PLAIN, compile_module
@@ -36,21 +37,27 @@ class Replayed:
     own_bytes: int | None  # of the build's own binary
     state: State  # how the two compare, or why they need not agree
     overflow: int  # bytes by which it does not fit its memory regions
-    # Where GCC compiles the build: with its objects, and with clang's under no policy.
+    # Where clang or lld stands in: by GCC, if that is the build's, and by them under no policy.
     gcc_bytes: int | None = None
     clang_bytes: int | None = None
     clang_overflow: int = 0
 
 
-def verify_links(capture: Capture) -> tuple[Replayed, ...]:
-    """Raises Unusable for links that fail."""
-    replay, results = _Replay(capture), []
+def verify_links(
+    capture: Capture, drafts: Mapping[str, Draft], changed: Mapping[str, Linked]
+) -> tuple[Replayed, ...]:
+    """Raises Unusable for links that fail. All are by output.
+
+    `drafts` are the build's own links. If clang or lld stands in for the build's tools, `changed`
+    has the images that they make.
+    """
+    replay, results = _Replay(capture, drafts, changed), []
     causes: dict[str, str] = {}
     with progress.stage("replaying the links", len(capture.links)) as stage:
         for output in capture.links:
             if causes.keys().isdisjoint(capture.finder.drafts[output].named(Rebuilt)):
                 try:
-                    results.append(replay.beside_gcc(output, replay.compare(output)))
+                    results.append(replay.compare(output))
                 except CompilerOptError as error:
                     causes[output] = error.message
             else:
@@ -62,27 +69,34 @@ def verify_links(capture: Capture) -> tuple[Replayed, ...]:
 
 
 class _Replay:
-    def __init__(self, capture: Capture) -> None:
+    def __init__(
+        self, capture: Capture, drafts: Mapping[str, Draft], changed: Mapping[str, Linked]
+    ) -> None:
+        self._drafts, self._changed = drafts, changed
         self._capture, self._front_end = capture, capture.writer.store.front_end
         self._modules = capture.writer.modules()
         self._compiled: dict[str, bytes] = {}  # by module
         self._binaries: dict[str, bytes] = {}  # by artefact
 
     def compare(self, output: str) -> Replayed:
-        link, draft = self._capture.links[output], self._capture.finder.drafts[output]
+        link, draft = self._capture.links[output], self._drafts[output]
         compiles = self._capture.finder.steps.compiles
         objects, names = draft.named(ModuleObject), self._capture.modules
         built = [path for path in objects if os.path.isfile(path)]
         unedited = [path for path in built if path not in self._capture.finder.steps.edits]
         for path in names.keys() & unedited:
             self._require_unchanged(path)
-        own = {names[path]: Path(path).read_bytes() for path in unedited if path in names}
-        try:
-            linked = self._link(output, own)
-        except LinkError:
-            if not own:
-                raise
-            linked = self._link(output, {})  # the build's objects may be out of date
+        originals = self._capture.originals
+        if self._changed:
+            linked = originals.images[output]
+        else:
+            own = {names[path]: Path(path).read_bytes() for path in unedited if path in names}
+            try:
+                linked = self._link(output, own)
+            except LinkError:
+                if not own:
+                    raise
+                linked = self._link(output, {})  # the build's objects may be out of date
         self._binaries[link.artefact] = linked.binary
         size, own_size = read_sizes(linked.binary).shipped_bytes(), _shipped_bytes(output)
         sources = {path: compiles[path].source_path for path in objects}
@@ -96,58 +110,37 @@ class _Replay:
             state = "post-processed"
         elif not current or size != own_size:
             inputs = (*objects, *sources.values(), *draft.named(Rebuilt))
-            state = "differs" if is_current(output, *inputs) else "stale"
+            is_fresh = is_current(output, *inputs) and not originals.is_rebuilt
+            state = "differs" if is_fresh else "stale"
         linker = os.path.basename(draft.linker.program)
         modules = len(link.modules)
-        return Replayed(
+        replayed = Replayed(
             link.artefact, link.shipped, linker, modules, size, own_size, state, linked.overflow
+        )
+        if not self._changed:
+            return replayed
+        kinds = (self._front_end.compilers.kind(compiles[path]) for path in objects)
+        return dataclasses.replace(
+            replayed,
+            gcc_bytes=size if Kind.GCC in kinds else None,
+            clang_bytes=read_sizes(self._changed[output].binary).shipped_bytes(),
+            clang_overflow=self._changed[output].overflow,
         )
 
     def _require_unchanged(self, path: str) -> None:
         """Refuses an object that a step of the build names, if its compile gives other bytes."""
         steps = self._capture.finder.steps
         unit, lines = steps.compiles[path], steps.derivations.naming(path)
-        uses_policy = any(word.startswith("-fpass-plugin") for word in unit.arguments)
-        if not lines or uses_policy or not is_current(path, unit.source_path):
+        originals = self._capture.originals
+        if not lines or uses_policy(unit) or not is_current(path, unit.source_path):
+            return
+        if originals.is_rebuilt or originals.has_gcc_lto(path):  # no compile gives the same bytes
             return
         if self._front_end.own_object(unit) not in (None, Path(path).read_bytes()):
             raise CompilerOptError(
                 f"{path} is changed after its compile, by a step that cannot be replayed:\n"
                 + process.excerpt("\n".join(" ".join(line.words) for line in lines), 3)
             )
-
-    def beside_gcc(self, output: str, replayed: Replayed) -> Replayed:
-        """With the sizes by both compilers, if clang stands in for GCC in this link."""
-        capture, front_end = self._capture, self._front_end
-        paths = capture.finder.drafts[output].named(ModuleObject)
-        paths = [path for path in paths if path in capture.modules]
-        if not any(front_end.compilers.kind(capture.units[path]) is Kind.GCC for path in paths):
-            return replayed
-        try:
-            by_clang = self._link(output, {})
-        except LinkError as error:
-            raise CompilerOptError(
-                f"it does not link with clang's objects: {error.message}"
-            ) from None
-
-        def by_gcc(path: str) -> bytes | None:
-            unit = capture.finder.steps.compiles[path]
-            data = Path(path).read_bytes() if is_current(path, unit.source_path) else None
-            return data if data and b"clang version" not in data else front_end.own_object(unit)
-
-        objects: dict[str, bytes | None] = {}
-        gcc_bytes = None
-        with contextlib.suppress(CompilerOptError):  # GCC's size is only for comparison
-            run_each(by_gcc, paths, capture.writer.jobs, objects.__setitem__)
-            if all(objects.values()):
-                own = {capture.modules[path]: data for path, data in objects.items() if data}
-                gcc_bytes = read_sizes(self._link(output, own).binary).shipped_bytes()
-        return dataclasses.replace(
-            replayed,
-            gcc_bytes=gcc_bytes,
-            clang_bytes=read_sizes(by_clang.binary).shipped_bytes(),
-            clang_overflow=by_clang.overflow,
-        )
 
     def _link(self, output: str, own: Mapping[str, bytes]) -> Linked:
         llvm, limits, jobs = self._front_end.llvm, self._front_end.limits, self._capture.writer.jobs

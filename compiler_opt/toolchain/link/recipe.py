@@ -85,6 +85,17 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
         return self.lto and not self.is_wasm
 
     @property
+    def original(self) -> bytes | None:
+        """The image that the user has today, if another compiler or linker makes it."""
+        path = self.original_path
+        return path.read_bytes() if self.store and path.is_file() else None
+
+    @property
+    def original_path(self) -> Path:
+        name = hashlib.sha256(ascii(self.artefact).encode()).hexdigest()[:32]
+        return Path(self.store or "", f"original-{name}")
+
+    @property
     def digest(self) -> str:
         """Equal for equal links, wherever their corpus lies."""
         return hashlib.sha256(ascii(msgspec.structs.replace(self, store=None)).encode()).hexdigest()

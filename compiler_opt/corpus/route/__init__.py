@@ -1,0 +1,1 @@
+"""Finds how clang and lld can make a build's images without changing what they do."""

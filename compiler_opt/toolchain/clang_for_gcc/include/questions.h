@@ -1,0 +1,2 @@
+// The compiler answers by expanding this macro.
+QUESTIONS
