@@ -67,8 +67,9 @@ __attribute__((noinline)) unsigned erase(void) {
     "delay.c": """
 __attribute__((optimize("O0"))) void delay(void) { for (int i = 0; i < 99; i++) {} }
 """,
-    "filter.c": "".join(
-        f"int step{n}(int x, int mode) {{ return mode ? x * {n + 3} / mode + x % 7 : x + {n}; }}\n"
+    "filter.c": "static int scale(int x, int by) { return x * by + x % 7; }\n"
+    + "".join(
+        f"int step{n}(int x, int mode) {{ return mode ? scale(x, {n + 3}) / mode : x + {n}; }}\n"
         for n in _STEPS
     ),
     "main.c": "".join(f"int step{n}(int, int);\n" for n in _STEPS)
@@ -112,7 +113,8 @@ project(firmware C ASM)
 add_compile_options({COMPILE} {flags})
 add_library(filter STATIC filter.c)
 add_executable(firmware {" ".join(name for name in UNITS if name != "filter.c")})
-target_link_libraries(firmware filter {COMPILE} {flags} {link} -L${{CMAKE_SOURCE_DIR}} -Tflash.ld)
+target_link_libraries(firmware filter {COMPILE} {flags} {link})
+target_link_options(firmware PRIVATE "-L${{CMAKE_SOURCE_DIR}}" -Tflash.ld)
 """
 
 

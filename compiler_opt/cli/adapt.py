@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_frame_growth(parser, "256")
     options.add_icf(parser)
     options.add_common(parser, cluster=True)
-    add_extraction_arguments(parser)
+    add_extraction_arguments(parser, with_table=True)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser)
 
 
-def add_extraction_arguments(parser: argparse.ArgumentParser) -> None:
+def add_extraction_arguments(parser: argparse.ArgumentParser, with_table: bool = False) -> None:
     group = parser.add_argument_group(
         "extraction", "A unit's REGEX is searched in its source path and object path."
     )
@@ -44,6 +44,9 @@ def add_extraction_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--opt-level", choices=("Oz", "Os"), help="in place of the build's level")
     group.add_argument("--lto", choices=("full", "thin"), help="give LTO to a build that has none")
     repeated("--flags", "FLAGS", "add to every command, as in --flags='-DA -Ib'", type=shlex.split)
+    if with_table:
+        text = "skip the links that show what -Oz, section collection and LTO would save"
+        group.add_argument("--no-free-bytes", action="store_true", help=text)
 
 
 def _project(text: str) -> tuple[str, str]:
@@ -68,6 +71,7 @@ def extraction_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "opt_level": arguments.opt_level,
         "lto": arguments.lto,
         "flags": [flag for flags in arguments.flags for flag in flags],
+        **({"free_bytes": False} if getattr(arguments, "no_free_bytes", False) else {}),
     }
 
 

@@ -10,6 +10,8 @@ from compiler_opt.cli import launcher, options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
 
 if TYPE_CHECKING:
+    from compiler_opt.corpus.rebuild import WithClang
+    from compiler_opt.export.plugin import Plugin
     from compiler_opt.run.commands import RunResult
 
 EXAMPLE = "compiler-opt run build --out inlining"
@@ -49,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_pipeline_arguments(parser, "out/run", None)
     options.add_cold_only(parser)
-    add_extraction_arguments(parser)
+    add_extraction_arguments(parser, with_table=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -72,11 +74,13 @@ def finish(arguments: argparse.Namespace, result: RunResult) -> int:
 
 
 def _show(result: RunResult) -> None:
-    from compiler_opt.report.tables import show
+    from compiler_opt.report.tables import show, show_sizes
     from compiler_opt.report.training import show_training
     from compiler_opt.report.wording import measure
 
     show_training(result.training, result.policy.parent)
+    if result.training.sizes:
+        show_sizes(result.training.sizes)
     evaluation = result.training.evaluation
     total, unit = evaluation.total, f"{measure(evaluation)} bytes"
     product = "Launcher:" if result.launcher else "Plugin:"
@@ -96,22 +100,38 @@ def _show(result: RunResult) -> None:
 
 
 def _advice(result: RunResult) -> list[str]:
-    from compiler_opt.report.extraction import building_with_clang, sizes_beside
-
     if result.launcher:
         return launcher.advice(result.launcher)
     plugin = result.plugin
     assert plugin is not None
-    if how := result.with_clang:
-        sizes = (
-            f"{a.path}, with the policy: {sizes_beside(a.policy, how.gcc_bytes.get(a.path))}"
-            for a in result.artefacts
-        )
-        return [*sizes, *building_with_clang(how, str(plugin.path.absolute()))]
+    if result.with_clang:
+        return _advice_with_clang(result, result.with_clang, plugin)
     lines = [f"Add to your compile flags:  {shlex.quote(plugin.compile_flag)}"]
     if result.flag != plugin.compile_flag:
         lines.append(f"and to your link flags:     {shlex.quote(plugin.lto_link_flag)}")
     return [*lines, f"or, with CMake, see {plugin.cmake_module}"]
+
+
+def _advice_with_clang(result: RunResult, how: WithClang, plugin: Plugin) -> list[str]:
+    from compiler_opt.report.extraction import building_with_clang, for_make
+
+    lines = [
+        f"{a.path}: {a.policy:,} bytes, against {was:,} as it is ({a.policy / was - 1:+.1%})"
+        for a in result.artefacts
+        if (was := how.original_bytes.get(a.path))
+    ]
+    if not how.is_used:
+        return [
+            *lines,
+            "The build as it is remains the smaller, or the one that fits its memory. So keep it: "
+            f"{plugin.cmake_module.name} and {how.launcher.name} run its own commands.",
+        ]
+    if how.launcher.parent != plugin.path.with_name("with-clang"):  # in a corpus of version 1
+        return [*lines, *building_with_clang(how, str(plugin.path))]
+    if how.toolchain:
+        include = shlex.quote(f"-DCMAKE_PROJECT_INCLUDE={plugin.cmake_module}")
+        return [*lines, "Configure with this, and build:", f"  {include}"]
+    return [*lines, "Clean the build, and give Make:", f"  {for_make(how)}"]
 
 
 def _release_verdict(result: RunResult, unit: str) -> str:

@@ -234,8 +234,8 @@ def _capture(
     if route:
         for output in selection.shipped:
             capture.keep_original(output)
-        images = {selection.names[o]: originals.images[o].binary for o in selection.shipped}
-        linking = rebuild.Linking(own.steps, route, selection.objects, images)
+        shipped = {o: selection.names[o] for o in selection.outputs if o in selection.shipped}
+        linking = rebuild.Linking(own.steps, route, selection.objects, shipped, originals.images)
         made = {choice.router.units[path]: choice.emitted[u] for path, u in choice.units.items()}
         rebuild.write(writer.folder, writer.store.front_end, planned, made, build.folder, linking)
     if free_bytes:

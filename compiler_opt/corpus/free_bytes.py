@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from compiler_opt import files, progress
+from compiler_opt.corpus.builds.plan import SIZE_LEVELS
 from compiler_opt.corpus.emit import Emitted
 from compiler_opt.corpus.links.inputs import Draft, Unusable
 from compiler_opt.corpus.route.search import SECTION_FLAGS, Changes, Router
@@ -71,6 +72,10 @@ def read(corpus: Path) -> tuple[Row, ...]:
     return stored.rows if stored else ()
 
 
+def as_it_is(size: int, is_gcc: bool) -> Row:
+    return Row("the build as it is" + ", by GCC" * is_gcc, "", size)
+
+
 def _read(corpus: Path) -> _Stored | None:
     path, fix = corpus / NAME, "extract the corpus again"
     if not path.exists():
@@ -97,7 +102,8 @@ def _rows(
         and all(draft.value("gc-sections") is not None for draft in links)
     )
     folds = is_wasm or all(draft.value("icf") in ("safe", "all") for draft in links)
-    has_level = not is_gcc and all(cc1.opt_level(words) != "Os" for words in built)
+    for_size = [u for u in router.units.values() if cc1.opt_level(u.arguments) in SIZE_LEVELS]
+    has_level = not is_gcc and all(cc1.opt_level(unit.as_built) == "Oz" for unit in for_size)
     has_lto = gcc_lto or all({"-flto", "-flto=full"}.intersection(words) for words in built)
     section_flags = ["-ffunction-sections -fdata-sections -Wl,--gc-sections"] * (not collects)
     section_flags += ["-fuse-ld=lld -Wl,--icf=safe,-O2"] * (not folds)
@@ -118,8 +124,10 @@ def _rows(
     except Unusable as error:
         yield Row("the build as it is", "", None, min(error.causes.values()))
         return
-    yield Row("the build as it is" + ", by GCC" * is_gcc, "", last)
-    for (change, flags), change_of in zip(steps, wanted, strict=True):
+    yield as_it_is(last, is_gcc)
+    if not for_size:
+        yield Row(steps[0][0], "", None, "the build is optimised for speed")
+    for (change, flags), change_of in list(zip(steps, wanted, strict=True))[not for_size :]:
         try:
             if flags:
                 last = size(router.route(change_of(changes)).images)
@@ -127,3 +135,5 @@ def _rows(
             yield Row(change, flags, last)
         except Unusable as error:
             yield Row(change, flags, None, min(error.causes.values()))
+        except CompilerOptError as error:
+            yield Row(change, flags, None, error.message)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -26,8 +27,10 @@ from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.route.search import Route
+from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain import cc1, clang_for_gcc
 from compiler_opt.toolchain.clang_for_gcc import compiles, launch
+from compiler_opt.toolchain.link import Linked
 from compiler_opt.toolchain.readers import read_sizes
 
 LAUNCHER, TOOLCHAIN = launch.NAME, "toolchain.cmake"
@@ -63,16 +66,21 @@ class WithClang:
     flags: dict[str, list[str]]  # by language: what clang is given besides the build's own flags
     gcc_bytes: dict[str, int]  # by artefact, if GCC compiles the build
     original_bytes: dict[str, int]  # by artefact: of the build as it is, whatever compiles it
+    original_overflow: dict[str, int]  # by artefact: bytes that do not fit its memory regions
+    changed_sizes: dict[str, tuple[int, int]]  # those two figures by the launcher, with no policy
     lto: str | None = None
     linker: tuple[str, str] | None = None  # a variable of the Makefile that links, and its value
     is_used: bool = True  # if not, the launcher runs the build's own commands
 
 
 class _Settings(msgspec.Struct):
+    format_version: int
     compilers: dict[str, str]
     flags: dict[str, list[str]] = {}
     gcc_bytes: dict[str, int] = {}
     original_bytes: dict[str, int] = {}
+    original_overflow: dict[str, int] = {}
+    changed_sizes: dict[str, tuple[int, int]] = {}
     lto: str | None = None
     linker: tuple[str, str] | None = None
     is_used: bool = True
@@ -85,7 +93,8 @@ class Linking:
     steps: Steps
     route: Route
     objects: Collection[str]  # those of the links that were measured
-    originals: Mapping[str, bytes]  # by artefact: the shipped images of the build as it is
+    shipped: Mapping[str, str]  # the artefacts' names, by output
+    originals: Mapping[str, Linked]  # by output: the images of the build as it is
 
 
 def write(
@@ -108,8 +117,8 @@ def write(
             flags = compiles.without([*made.before, *made.after], dropped)
         counts[language, unit.arguments[0], tuple(flags)] += 1
     usual = {key[0]: key for key, _ in reversed(counts.most_common())}
-    originals = linking.originals.items() if linking else ()
-    sizes = {name: read_sizes(image).shipped_bytes() for name, image in originals}
+    originals = _sizes(linking.shipped, linking.originals) if linking else {}
+    sizes = {name: size for name, (size, _) in originals.items()}
     llvm, lld = front_end.llvm, front_end.llvm.find_tool("ld.lld")
     settings = {
         "format_version": launch.VERSION,
@@ -130,6 +139,8 @@ def write(
         "flags": {language: usual[language][2] for language in sorted(usual) if of_gcc},
         "gcc_bytes": sizes if of_gcc else {},
         "original_bytes": sizes,
+        "original_overflow": {name: over for name, (_, over) in originals.items()},
+        "changed_sizes": _sizes(linking.shipped, linking.route.images) if linking else {},
     }
     _write_launcher(folder, settings)
     if (build_folder / "CMakeCache.txt").exists():
@@ -146,8 +157,41 @@ def read(corpus: Path) -> WithClang | None:
     stored = files.decode(files.read_json(path, fix), _Settings, path, fix, launch.VERSION)
     toolchain = corpus / TOOLCHAIN if (corpus / TOOLCHAIN).exists() else None
     fields = msgspec.structs.asdict(stored)
+    del fields["format_version"]
     fields["original_bytes"] = stored.original_bytes or stored.gcc_bytes
     return WithClang(corpus / LAUNCHER, toolchain, **fields)
+
+
+def deploy(corpus: Path, folder: Path, is_used: bool) -> WithClang | None:
+    """Copies the corpus's launcher to `folder`, where it finds the plugin ../policy.so itself.
+
+    The launcher of a corpus of version 1 cannot do that, so it is left to be used where it is.
+    """
+    settings, how = files.read_json(corpus / SETTINGS), read(corpus)
+    if how is None or settings["format_version"] != launch.VERSION:
+        withdraw(folder)
+        return how
+    with rule.new_folder(folder, kinds.WITH_CLANG) as draft:
+        _write_launcher(draft, settings | {"plugin": "../policy.so", "is_used": is_used})
+    return dataclasses.replace(how, launcher=folder.absolute() / LAUNCHER, is_used=is_used)
+
+
+def withdraw(folder: Path) -> None:
+    """Removes what `deploy` has written, since policy.cmake uses whatever it finds there."""
+    if (folder / kinds.WITH_CLANG.manifest).exists():
+        with rule.new_folder(folder, kinds.WITH_CLANG):
+            pass
+        (folder / kinds.WITH_CLANG.manifest).unlink()
+        with contextlib.suppress(OSError):  # it holds files of the user's
+            folder.rmdir()
+
+
+def _sizes(shipped: Mapping[str, str], images: Mapping[str, Linked]) -> dict[str, tuple[int, int]]:
+    """By artefact: its shipped bytes, and those that do not fit its memory regions."""
+    return {
+        name: (read_sizes(images[output].binary).shipped_bytes(), images[output].overflow)
+        for output, name in shipped.items()
+    }
 
 
 def _write_launcher(folder: Path, settings: Mapping[str, Any]) -> None:

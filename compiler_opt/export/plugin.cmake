@@ -122,14 +122,17 @@ endfunction()
 # `route` says how the policy reaches a compile:
 #   FLAG        by -fpass-plugin.
 #   LINK_ONLY   likewise, but not under LTO, since it was trained on the link alone.
-#   TRANSLATED  by clang-for-gcc, which makes each command what `adapt` or `run` measured.
+#   TRANSLATED  by with-clang/clang-for-gcc, if `adapt` or `run` has left that beside this file.
+#               It makes each command what they measured.
 function(_compiler_opt_use module name major route)
   get_filename_component(folder "${module}" DIRECTORY)
   set(original "${folder}/${name}")
   set(parts "${original}")
   set(wanted "Clang ${major}\\.")
-  if(route STREQUAL "TRANSLATED")
-    list(APPEND parts "${folder}/clang-for-gcc" "${folder}/clang-for-gcc.json")
+  set(translator "${folder}/with-clang/clang-for-gcc")
+  if(name STREQUAL "policy.so" AND EXISTS "${translator}")
+    set(route TRANSLATED)
+    list(APPEND parts "${translator}.json")
     string(APPEND wanted "|GNU")
   endif()
   set(digests "")
@@ -159,7 +162,7 @@ function(_compiler_opt_use module name major route)
 
   set(compile "")
   if(route STREQUAL "TRANSLATED")
-    _compiler_opt_shell(link python3 "${folder}/clang-for-gcc" "-fpass-plugin=${plugin}"
+    _compiler_opt_shell(link python3 "${translator}" "-fpass-plugin=${plugin}"
       "--compiler=${CMAKE_C_COMPILER}" "--compiler=${CMAKE_CXX_COMPILER}"
       "--compiler=${CMAKE_ASM_COMPILER}")
     set(compile "${link}")

@@ -65,6 +65,7 @@ CORPUS = Folder(
 EXPORT = Folder("export", unmarked.EXPORT_FILES)
 POLICY = Folder("policy", unmarked.POLICY_FILES)
 VOCABULARY = Folder("vocabulary", ("vocabulary.json", "*.buckets"))
+WITH_CLANG = Folder("with-clang", ("clang-for-gcc*",))
 
 CMAKE_MODULE = File("CMake module")
 DRAWING = File("drawing")
@@ -94,6 +95,7 @@ WHOLE_RUN: dict[str, File | Folder] = TRAINING_RUN | {
     "export": EXPORT,
     "policy.so": PLUGIN,
     "policy.cmake": CMAKE_MODULE,
+    "with-clang": WITH_CLANG,
     "policy-cc": LAUNCHER,
     "policy-cc.cmake": CMAKE_MODULE,
     "report.html": REPORT,

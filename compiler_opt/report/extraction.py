@@ -14,8 +14,8 @@ from compiler_opt.corpus.rebuild import WithClang
 _SHOWN = 10
 
 
-def describe(result: Extraction) -> list[str]:
-    """The account of an extraction, as lines for the user."""
+def describe(result: Extraction, with_advice: bool = True) -> list[str]:
+    """The account of an extraction, as lines for the user. The advice is how to build by hand."""
     work = f" ({result.compiled} compiled, {result.reused} unchanged)" if result.reused else ""
     lines = [f"Wrote {result.corpus} with {result.clang}: {_modules(result.modules)}{work}"]
     lines += [f"  {name}: {_modules(count)}" for name, count in result.projects.items()]
@@ -36,7 +36,7 @@ def describe(result: Extraction) -> list[str]:
         size = "the size that this clang gives their source" if stand_in else "the build's own size"
         lines.append(f"Verified: {equal} of {len(result.verified)} sampled have {size}")
     lines += [*result.notes, *_beside_gcc(result)]
-    if result.with_clang:
+    if result.with_clang and with_advice:
         lines += [*_clang_flags(result.with_clang), *building_with_clang(result.with_clang)]
     return lines
 
@@ -56,6 +56,11 @@ def building_with_clang(how: WithClang, plugin: str | None = None) -> list[str]:
             "To build with clang, configure a new folder with your usual options and:",
             f"  {shlex.join(words)}",
         ]
+    return ["To build with clang, clean the build and give it:", f"  {for_make(how, plugin)}"]
+
+
+def for_make(how: WithClang, plugin: str | None = None) -> str:
+    """The variables that put the launcher in front of a Makefile's compilers and linker."""
     launcher = [str(how.launcher), *[f"-fpass-plugin={plugin}"] * bool(plugin)]
     settings = [
         f"{'CC' if language == 'c' else 'CXX'}={shlex.quote(shlex.join([*launcher, compiler]))}"
@@ -63,7 +68,7 @@ def building_with_clang(how: WithClang, plugin: str | None = None) -> list[str]:
     ]
     if how.linker:
         settings.append(f"{how.linker[0]}={shlex.quote(shlex.join([*launcher, how.linker[1]]))}")
-    return ["To build with clang, clean the build and give it:", f"  {' '.join(settings)}"]
+    return " ".join(settings)
 
 
 def _clang_flags(how: WithClang) -> list[str]:

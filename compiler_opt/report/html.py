@@ -12,6 +12,7 @@ import jinja2
 import markupsafe
 
 from compiler_opt import files
+from compiler_opt.corpus import rebuild
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.importance import Importance, rank_features
@@ -82,6 +83,9 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
         "measure": wording.measure(evaluation),
         "caveat": caveat,
         "stages": wording.stages(evaluation),
+        "sizes": list(wording.size_cells(result.sizes)),
+        "stack_base": wording.stack_base(evaluation),
+        "with_clang": rebuild.read(run / "with-clang"),
         "result": result,
         "total": result.evaluation.total,
         "chart": chart.lay_out(result.curve, result.objective) if result.curve else None,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from compiler_opt import files
+from compiler_opt.corpus.free_bytes import Row
 from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.savings import Evaluation
 
@@ -43,6 +44,7 @@ class TrainResult:
     curve: tuple[Point, ...]
     settings: Mapping[str, Any]
     versions: Mapping[str, str]
+    sizes: tuple[Row, ...] = ()  # the build as it is, with ordinary flags, and with the policy
 
 
 def save_result(result: TrainResult, run: Path) -> None:

@@ -10,9 +10,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from compiler_opt.corpus.free_bytes import Row
 from compiler_opt.report import wording
 from compiler_opt.report.text import percent, printable
-from compiler_opt.rollout.savings import Artefact, Chain, Evaluation, SetAside
+from compiler_opt.rollout.savings import Artefact, Evaluation, SetAside
 
 _UNLIMITED = 10_000
 _FRAMES = _CHAINS = 5
@@ -113,14 +114,15 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
             table.add_row(stage.name, f"{stage.saved:,}", _saved(stage.percent))
         show("", table)
     names = wording.readable_names(wording.stack_symbols(evaluation))
+    base = wording.stack_base(evaluation)
     if frames := evaluation.frames[:_FRAMES]:
-        table = new_table(f"{label}stack frames that grew most", "heuristic", "policy")
+        table = new_table(f"{label}stack frames that grew most", base, "policy")
         for frame in frames:
             name = printable(names[frame.function].short)
             table.add_row(name, f"{frame.heuristic:,}", f"{frame.policy:,}")
         show("", table)
     if evaluation.chains:
-        show("", _chains(evaluation.chains[:_CHAINS], names, label, len(evaluation.artefacts) > 1))
+        show("", _chains(evaluation, names, label))
     if evaluation.link_errors:
         show("", Text(f"{label}This policy breaks a link, which counts as no saving:", "bold red"))
         show(*(textwrap.indent(printable(error), "  ") for error in evaluation.link_errors))
@@ -129,10 +131,10 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
         show(*(textwrap.indent(printable(message), "  ") for message in evaluation.violations))
 
 
-def _chains(
-    chains: Sequence[Chain], names: Mapping[str, wording.Name], label: str, with_artefacts: bool
-) -> Table:
-    table = new_table(f"{label}deepest chain of calls from", "stack bytes\nheuristic", "\npolicy")
+def _chains(evaluation: Evaluation, names: Mapping[str, wording.Name], label: str) -> Table:
+    chains, with_artefacts = evaluation.chains[:_CHAINS], len(evaluation.artefacts) > 1
+    before = f"stack bytes\n{wording.stack_base(evaluation)}"
+    table = new_table(f"{label}deepest chain of calls from", before, "\npolicy")
     if any(chain.unknown for chain in chains):
         table.add_column("\nmay go deeper by", overflow="fold")
     for chain in chains:
@@ -140,6 +142,16 @@ def _chains(
         notes = [printable(wording.unknown(chain, names))] if chain.unknown else []
         table.add_row(printable(entry), f"{chain.heuristic:,}", f"{chain.policy:,}", *notes)
     return table
+
+
+def show_sizes(rows: Sequence[Row]) -> None:
+    """The build as it is, what ordinary flags save, and what the policy does."""
+    table = new_table("", "shipped bytes", "saved")
+    table.add_column("by", overflow="fold")
+    for cells in wording.size_cells(rows):
+        table.add_row(*map(printable, cells))
+    table.rows[-1].style = "bold"
+    show("", table)
 
 
 def show_set_aside(failures: Sequence[SetAside]) -> None:

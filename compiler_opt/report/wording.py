@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from compiler_opt.corpus.free_bytes import Row
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath
+from compiler_opt.report.text import percent
 from compiler_opt.rollout.savings import Artefact, Chain, Evaluation
 from compiler_opt.toolchain.cxx_names import short_names
 from compiler_opt.toolchain.demangle import demangle
@@ -87,6 +89,23 @@ def stages(evaluation: Evaluation) -> list[Stage]:
         "tuning": gains.tuning,
     }
     return [Stage(name, size, 100 * size / whole) for name, size in saved.items()]
+
+
+def stack_base(evaluation: Evaluation) -> str:
+    """The heading of the column that a policy's frames and chains are compared with."""
+    return "as it is" if evaluation.stack_is_from_original else "heuristic"
+
+
+def size_cells(rows: Sequence[Row]) -> Iterator[tuple[str, str, str, str]]:
+    """For each row: its name, its bytes, their saving on the first row's, and what gets them."""
+    for row in rows:
+        if row.bytes is None:
+            yield row.change, "", "", f"not built: {' '.join((row.why_not or '').split())}"
+        elif row is rows[0]:
+            yield row.change, f"{row.bytes:,}", "", ""
+        else:
+            saved = percent(100 * (1 - row.bytes / rows[0].bytes)) if rows[0].bytes else ""
+            yield row.change, f"{row.bytes:,}", saved, row.flags or "the build has it already"
 
 
 def readable_names(symbols: Iterable[str], clang: StrPath | None = None) -> dict[str, Name]:

@@ -103,6 +103,12 @@ class Build:
         }
         return {link: image for link, image in images.items() if image.layout.file.linked}
 
+    @functools.cached_property
+    def originals(self) -> Mapping[Link, Image]:
+        """For those of `images` where clang or lld stands in: what the build itself makes."""
+        found = ((link, link.original) for link in self.images)
+        return {link: Image(binary, scripts_of(link)) for link, binary in found if binary}
+
     def users(self, names: Collection[bytes]) -> Mapping[bytes, set[int]]:
         """For each of these symbols: the ids of the shipped functions that refer to it."""
         found: dict[bytes, set[int]] = collections.defaultdict(set)

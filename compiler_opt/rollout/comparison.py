@@ -40,7 +40,8 @@ def compare(
             if link.shipped
         ),
         estimate=next(iter(before.linked)).estimate,
-        frames=() if after is before else _worst(safety.grown_frames(before, after)),
+        frames=_worst(safety.frames_to_report(before, after)),
+        stack_is_from_original=bool(before.originals),
         chains=_deepest(safety.chains(before, after)),
         link_errors=(error,) if error else (),
         violations=tuple(o.message for o in safety.violations(before, after, max_frame_growth)),
@@ -55,6 +56,7 @@ def combine(parts: Sequence[Evaluation], set_aside: Sequence[SetAside] = ()) -> 
         artefacts=tuple(artefact for part in parts for artefact in part.artefacts),
         estimate=next((part.estimate for part in parts if part.estimate), None),
         frames=_worst(frame for part in parts for frame in part.frames),
+        stack_is_from_original=any(part.stack_is_from_original for part in parts),
         chains=_deepest(chain for part in parts for chain in part.chains),
         link_errors=tuple(error for part in parts for error in part.link_errors),
         violations=tuple(message for part in parts for message in part.violations),

@@ -19,6 +19,7 @@ from compiler_opt.toolchain.link import Link
 def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objection]:
     """How `after` breaks the rules, given the plain build `before`. Both must have linked.
 
+    Chains are counted from the image that the user has today, which may be GCC's.
     A bound above the default lets chains grow by more in proportion.
     """
     checks_stack = max_frame_growth != NO_FRAME_BOUND
@@ -27,7 +28,8 @@ def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objec
     for link, old, new in _changed_images(before, after):
         own = list(objections.misplaced(old, new))
         if checks_stack and _is_bare_metal(before.project, link):
-            own += [*objections.grown_chains(old, new, slack), *objections.new_recursions(old, new)]
+            own += objections.grown_chains(before.originals.get(link, old), new, slack)
+            own += objections.new_recursions(old, new)
         found += [Objection(f"{link.artefact}: {o.message}", o.blamed, o.suspects) for o in own]
     for frame in grown_frames(before, after) if checks_stack else ():
         if frame.policy - frame.heuristic > max_frame_growth:
@@ -61,9 +63,28 @@ def grown_frames(before: Build, after: Build) -> Iterator[Frame]:
             yield Frame(os.fsdecode(name), old[name], new[name])
 
 
+def frames_to_report(before: Build, after: Build) -> Iterator[Frame]:
+    """Those that grew since the images that the user has today."""
+    if not before.originals:
+        yield from grown_frames(before, after) if after is not before else ()
+        return
+    old = _frames_in(before.originals.values())
+    new = _frames_in(after.images[link] for link in before.originals)
+    for name in sorted(old.keys() & new.keys()):
+        if new[name] > old[name]:
+            yield Frame(name, old[name], new[name])
+
+
+def _frames_in(images: Iterable[Image]) -> dict[str, int]:
+    """By the machine code, since GCC records none. Of namesakes, the largest counts."""
+    pairs = (pair for image in images for pair in zip(image.bodies, image.functions, strict=True))
+    found = sorted((body.frame, name) for body, function in pairs for name in function.names)
+    return {name: frame for frame, name in found}
+
+
 def chains(before: Build, after: Build) -> Iterator[Chain]:
     """The deepest chain from each entry point of each bare-metal image, if it needs stack."""
-    for link, old in before.images.items():
+    for link, old in {**before.images, **before.originals}.items():
         new = after.images[link]
         entries = (
             objections.shared_entries(old, new) if _is_bare_metal(before.project, link) else {}

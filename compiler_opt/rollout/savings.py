@@ -132,6 +132,8 @@ class Evaluation:
     link_errors: tuple[str, ...] = ()  # a project that has one counts as saving nothing
     gains: Gains | None = None  # if known; they add up to the linked bytes saved
     chains: tuple[Chain, ...] = ()  # the deepest, on bare metal
+    # If so, `heuristic` in frames and chains is of the build as it is: by GCC, or without LTO.
+    stack_is_from_original: bool = False
     violations: tuple[str, ...] = ()  # of the rules on placement and stack; the sizes stand
 
     @property

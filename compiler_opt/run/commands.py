@@ -26,7 +26,7 @@ from compiler_opt.rollout.budget import DEFAULT_COMPILES, DEMO_COMPILES, Clock
 from compiler_opt.rollout.objective import ObjectiveName
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Artefact, Evaluation
-from compiler_opt.run import own_corpus, without_plugin
+from compiler_opt.run import own_corpus, sizes, without_plugin
 from compiler_opt.run.deliver import deliver
 from compiler_opt.run.loop import Loop
 from compiler_opt.run.options import Options
@@ -52,7 +52,7 @@ class RunResult:
     export_notes: tuple[str, ...]  # what the check could not try, and release mode's limits
     report: Path
     launcher: Launcher | None = None  # in place of the plugin
-    with_clang: rebuild.WithClang | None = None  # how a GCC build takes the plugin
+    with_clang: rebuild.WithClang | None = None  # for a GCC build, or one that is given LTO
 
     @property
     def artefacts(self) -> tuple[Artefact, ...]:
@@ -208,6 +208,7 @@ def _whole(options: Options) -> RunResult:
         if plugin:
             in_links = decides_in_links([*plan.training, *plan.judged])
             flag = plugin.lto_link_flag if in_links else plugin.compile_flag
+        with_clang = sizes.deploy_with_clang(options, training.evaluation, bool(plugin))
         result = RunResult(
             training=training,
             release=release,
@@ -218,7 +219,7 @@ def _whole(options: Options) -> RunResult:
             export_notes=notes,
             report=report(out, workers=options.workers),
             launcher=product if isinstance(product, Launcher) else None,
-            with_clang=rebuild.read(Path(options.source).resolve()) if plugin else None,
+            with_clang=with_clang,
         )
     if options.minutes and clock.seconds - clock.earlier > 60 * options.minutes:
         progress.say(

@@ -26,7 +26,7 @@ from compiler_opt.rollout.jobs import Pool
 from compiler_opt.rollout.linking import count_modules
 from compiler_opt.rollout.objective import OBJECTIVES
 from compiler_opt.rollout.savings import Evaluation, Gains
-from compiler_opt.run import phases, schedule
+from compiler_opt.run import phases, schedule, sizes
 from compiler_opt.run.best import (
     Candidate,
     Judged,
@@ -191,6 +191,7 @@ class Loop:
             curve=tuple(tally.curve),
             settings=setup.settings,
             versions=versions,
+            sizes=sizes.table(options, evaluation),
         )
         save_result(result, self.store.folder)
         return result

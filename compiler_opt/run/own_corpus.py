@@ -35,9 +35,10 @@ def of(options: Options, store: Store) -> Iterator[Options]:
         workers = with_own_clang(options.workers, source, options.validate)
         yield dataclasses.replace(options, workers=workers)
         return
+    extraction = {"free_bytes": True, **extraction}
     write = functools.partial(extract, source, workers=options.workers, **extraction)
     with written(store, write) as extracted:
-        progress.say("\n".join(describe(extracted)))
+        progress.say("\n".join(describe(extracted, with_advice=False)))
         workers = dataclasses.replace(options.workers, clang=extracted.clang)
         yield dataclasses.replace(options, source=store.folder / "corpus", workers=workers)
 

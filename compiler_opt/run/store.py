@@ -25,10 +25,11 @@ from compiler_opt.toolchain.compile import Advisor
 
 _LOCK = ".run-lock"
 _GITIGNORE = """\
-# Commit policy/. compiler-opt makes all the rest again.
+# Commit policy/, and with-clang/ if it is there. compiler-opt makes all the rest again.
 /*
 !/.gitignore
 !/policy/
+!/with-clang/
 """
 
 
