@@ -14,12 +14,13 @@ from compiler_opt.report.result import load_result
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/cluster.md").read_text()
-IMPORTED = """
-import sys
-before = set(sys.modules)
+# Imports a worker's code where only the packages named as arguments are installed.
+WITH_ONLY = """
+import importlib.metadata, sys
+for module, packages in importlib.metadata.packages_distributions().items():
+    if module != "compiler_opt" and set(sys.argv[1:]).isdisjoint(packages):
+        sys.modules.setdefault(module, None)
 import compiler_opt.policy.policy, compiler_opt.rollout.cluster.worker
-new = (name for name in set(sys.modules) - before if getattr(sys.modules[name], "__file__", None))
-print(*{name.partition(".")[0] for name in new} - sys.stdlib_module_names)
 """
 
 
@@ -47,6 +48,5 @@ def test_the_first_recipe_starts_a_cluster_and_works_on_it(corpus, tmp_path):
 
 def test_a_worker_is_told_to_install_all_that_it_imports():
     (line,) = re.findall(r"pip install --no-deps \. && pip install ([^`]*)`", MANUAL)
-    imported = subprocess.check_output([sys.executable, "-c", IMPORTED], text=True).split()
-    assert "numpy" in imported
-    assert set(imported) - {"compiler_opt"} <= set(re.findall(r"\w+", line))
+    packages = re.findall(r"[\w-]+", line)
+    subprocess.run([sys.executable, "-c", WITH_ONLY, *packages], check=True)

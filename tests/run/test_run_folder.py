@@ -121,7 +121,8 @@ def test_a_run_of_the_first_release_keeps_its_own_corpus(started, tmp_path):
     remove(out / "corpus" / kinds.CORPUS.manifest)
     # That release kept the projects in the description.
     description, projects = out / "corpus/corpus_description.json", out / "corpus/projects.json"
-    merged = json.loads(description.read_text()) | json.loads(projects.read_text())
+    kept = {key: json.loads(projects.read_text())[key] for key in ("version", "projects")}
+    merged = json.loads(description.read_text()) | kept
     description.write_text(json.dumps(merged))
     remove(projects)
     before = snapshot(out / "corpus")

@@ -67,7 +67,8 @@ def test_the_rebuilt_program_has_the_reported_size(cli, tmp_path, monkeypatch, s
     assert total["policy_linked"] == shipped_bytes(build / "shop") < plain
     assert run(build / "shop") == output
     assert not load_policy(out).follows_heuristic
-    assert cli(*command, "--json").json["training"]["evaluation"]["projects"] == [total]
+    again = cli(*command, "--json")
+    assert again.json["training"]["evaluation"]["projects"] == [total], again.err
     assert not load_policy(out).follows_heuristic
     page = (out / "report.html").read_text()
     assert "policy-cc.cmake" in page and "-fpass-plugin" not in page
