@@ -98,7 +98,9 @@ class Originals:
 
 
 def uses_policy(unit: Unit) -> bool:
-    return any(word.startswith("-fpass-plugin") for word in unit.arguments)
+    """Whether the build compiles it with a plugin, or behind the launcher of policy-cc.cmake."""
+    marks = ("-fpass-plugin", "-DCOMPILER_OPT_POLICY=")
+    return any(word.startswith(marks) for word in unit.arguments)
 
 
 def is_current(made: str, *inputs: str) -> bool:
