@@ -41,6 +41,11 @@ class Watched:
         return self.own_cpu_seconds / (self.own_cpu_seconds + self.children_cpu_seconds)
 
     @property
+    def cores_busy(self) -> float:
+        """How many cores were at work, on average. It means something only on an idle machine."""
+        return (self.own_cpu_seconds + self.children_cpu_seconds) / self.seconds
+
+    @property
     def cores_fed(self) -> float:
         """How many cores the children could fill while the coordinator fills one."""
         return self.children_cpu_seconds / self.own_cpu_seconds

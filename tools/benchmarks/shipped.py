@@ -195,11 +195,12 @@ def _costs(found: Sequence[Measured]) -> str:
             f"{m.watched.children_cpu_seconds:.0f} s",
             f"{m.watched.serial_share:.1%}",
             f"{m.watched.cores_fed:.1f}",
+            f"{m.watched.cores_busy:.2f}",
         ]
         for m in found
     ]
     costs = ["peak memory", "coordinator's CPU", "children's CPU", "serial share", "cores fed"]
-    return table(["row", "LTO", "way", *costs], lines)
+    return table(["row", "LTO", "way", *costs, "cores busy"], lines)
 
 
 def _against_time(measured: Measured) -> str:
