@@ -8,7 +8,7 @@ from compiler_opt.attribution import flips
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.learn.learners.explorer import build_flipped
-from compiler_opt.learn.learners.search import _better_rest, _split, apply_sure_flips
+from compiler_opt.learn.learners.search import _split, apply_sure_flips
 from compiler_opt.policy.policy import Override
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
@@ -46,13 +46,6 @@ def test_a_rejected_batch_loses_its_harmful_flips_or_else_its_worse_half(
         assert split(harmful, first, second) == [first, second]
         assert split(first, second) == [first]
         assert split(first) == split(harmful) == []
-
-
-def test_the_rest_of_a_batch_is_tried_if_a_part_did_worse_than_the_whole():
-    batch = [flips.Flip((callee,), (), 1.0, True) for callee in range(4)]
-    assert _better_rest((batch, 140), batch[:1], 156) == batch[1:]
-    assert _better_rest((batch, 140), batch[:1], 120) == []
-    assert _better_rest(None, batch, 140) == []
 
 
 def corrected(llvm, tmp_path, source, policy):

@@ -89,7 +89,6 @@ def _confirmed(
         if not any(log.source in shared for log in graph.logs if len(log))
     }
     builds = [graph.build for graph in graphs]
-    wholes: dict[int, tuple[list[Flip], float]] = {}  # the batch before it was split, and its size
     for _ in range(attempts):
         merged = {i: _merged(policy.overrides, graphs[i], flips) for i, flips in batches.items()}
         changed = {source: entries for part in merged.values() for source, entries in part.items()}
@@ -122,13 +121,10 @@ def _confirmed(
                 proven = {source: o for source, o in overrides.items() if source not in failed}
                 policy = _with(policy, _needed(policy, proven, after[index]))
             else:
-                batch, size = batches[index], builder.objective.size(after[index])
-                rejected[index] = _better_rest(wholes.get(index), batch, size) or _split(
-                    graphs[index], CallGraph(after[index], builder.objective), batch
-                )
-                wholes[index] = batch, size
+                other = CallGraph(after[index], builder.objective)
+                rejected[index] = _split(graphs[index], other, batches[index])
                 if explorer:  # or a gain that no link confirms would be proposed in every round
-                    explorer.forget(graphs[index], batch)
+                    explorer.forget(graphs[index], batches[index])
         batches = rejected
     return policy, builds
 
@@ -180,19 +176,6 @@ def _compatible(proposals: Iterable[tuple[float, Flip]]) -> list[Flip]:
             changed |= region
             flips.append(flip)
     return flips
-
-
-def _better_rest(
-    whole: tuple[list[Flip], float] | None, part: Sequence[Flip], size: float
-) -> list[Flip]:
-    """The rest of a batch, if `part` linked to a larger `size` than the whole did.
-
-    The functions' sizes do not show every cost, so a flip can look the best and be the worst.
-    """
-    if whole is None or size <= whole[1]:
-        return []
-    tried = {flip.callees for flip in part}
-    return [flip for flip in whole[0] if flip.callees not in tried]
 
 
 def _split(base: CallGraph, other: CallGraph, flips: Sequence[Flip]) -> list[Flip]:
