@@ -8,7 +8,7 @@ from builds import run
 GCC = "arm-none-eabi-gcc"
 CPU = "-mcpu=cortex-m4 -mthumb"
 COMPILE = f"{CPU} -Os -ffunction-sections -fdata-sections"
-LINK = "--specs=nano.specs --specs=nosys.specs -nostartfiles -Wl,--gc-sections"
+LINK = "--specs=nano.specs -nostartfiles -Wl,--gc-sections,--no-warn-rwx-segments"
 _STEPS = range(12)
 
 SOURCES = {

@@ -34,7 +34,7 @@ from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.format import is_corpus, load_projects
 from compiler_opt.corpus.links.capture import Capture
 from compiler_opt.corpus.links.inputs import Unusable
-from compiler_opt.corpus.links.selection import NoLinks, Selection, read_steps
+from compiler_opt.corpus.links.selection import NOT_FOR_SIZE, NoLinks, Selection, read_steps
 from compiler_opt.corpus.links.verify import Replayed, verify_links
 from compiler_opt.corpus.route.choice import Choice, NoRoute, choose
 from compiler_opt.corpus.route.search import changed
@@ -179,12 +179,15 @@ def _with_links(
         everything = select(compiles=steps.compiles.values())
         llvm, notes = _compiler(everything, build, workers)
         selection = Selection(build, steps, given, patterns, llvm)
+        selection.drop_without({unit.object_path for unit in everything.units})
     front_end = FrontEnd(llvm, workers.limits, everything.headers, Compilers(llvm), True)
     with open_store(front_end, corpus) as store:
         compiled_before = 0
         while True:  # ends when the links that are left all work, or none is left
             planned = narrowed(everything, selection.objects)
             try:
+                if not planned.units:
+                    raise Unusable(dict.fromkeys(selection.shipped, NOT_FOR_SIZE))
                 choice = choose(selection, planned, store, lto, workers.count)
                 compiled = compiled_before = min(
                     choice.compiled + compiled_before, len(choice.units)

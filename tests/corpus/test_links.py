@@ -50,6 +50,13 @@ BUILDS = {
     "gold": f"{OBJECTS}; clang-22 -fuse-ld=gold -Wl,--icf=all,--gc-sections *.o -o app",
     "thin archive": f"""{OBJECTS}; mkdir lib; ar rcT lib/libcalc.a parse.o version.o
         clang-22 main.o -Llib -Wl,--whole-archive -lcalc -Wl,--no-whole-archive -o app""",
+    "nested thin archives": f"""{OBJECTS}; printf '!<arch>\\n' >none.a; ar cDPrsT in.a parse.o
+        ar cDPrsT all.a none.a in.a
+        clang-22 main.o -Wl,--whole-archive,all.a,--no-whole-archive -o app""",
+    "boot code from another link": f"""{OBJECTS}; echo '.globl _start; _start: nop' >boot.S
+        clang-22 -c boot.S; ld boot.o -o boot; objcopy -Obinary boot boot.bin
+        sh -c 'echo ".data; .long $(wc -c <"$0")" >"$1"' boot.bin sum.s; clang-22 -c sum.s
+        clang-22 main.o parse.o sum.o -o app""",
     "archive by script": f"""{OBJECTS}; echo 'int x = 1;' | gcc -xc -c - -o other.o
         printf 'create l.a\\naddmod parse.o other.o version.o\\nsave\\n' | ar -M
         clang-22 -fuse-ld=lld main.o l.a -o app""",

@@ -70,8 +70,13 @@ def test_lto_spares_what_it_would_break_and_the_checkout_can_move(tmp_path, monk
             'struct __attribute__((scalar_storage_order("big-endian"))) s { int x; };',
             "clang ignores the attribute scalar_storage_order",
         ),
+        (
+            "",
+            "#if defined(__arm__) && !__clang__\nint only_for_gcc;\n#endif",
+            "its source has other code for clang than for GCC",
+        ),
     ],
-    ids=["warned", "refused", "silent", "pragma", "hidden", "layout"],
+    ids=["warned", "refused", "silent", "pragma", "hidden", "layout", "conditional"],
 )
 def test_a_unit_that_would_change_its_meaning_stays_with_gcc(tmp_path, flags, source, why):
     tree = write(tmp_path / "tree", {"a.c": f"{source}\n{c_source('f')}", "b.c": c_source("g")})
@@ -178,6 +183,7 @@ def test_the_first_version_of_the_table_is_read(tmp_path):
         (".h (COPY) : { . += 4; }", ".h (COPY) : {"),
         (".h : { . += 4; KEEP(*(.h)) }", ".h : {"),
         (".h : { LONG(7); . += 4; }", ".h : {"),
+        (".h : { *(EXCLUDE_FILE(*m.a: *c.a:x.o) .h) }", ".h : { *(EXCLUDE_FILE(*m.a:* *c.a:x.o)"),
         (".h (READONLY) : { *(.h) }", ".h  : {"),
     ],
 )

@@ -87,8 +87,11 @@ def test_make_never_gets_a_larger_image(tmp_path, cli, monkeypatch, clang_is_lar
         clang_is_larger
         * """
 #ifdef __clang__
-__attribute__((used, section(".vectors"))) const char padding[2000] = {1};
+#define BYTES 2000
+#else
+#define BYTES 4
 #endif
+__attribute__((used, section(".vectors"))) const char padding[BYTES] = {1};
 """
     )
     tree = write(tmp_path / "tree", sources)

@@ -104,7 +104,7 @@ class Compilers:
             return "it is not optimised for size"
         command, language, ask = self._gcc(unit)
         clang, made = str(self._llvm.clang), self.translation(unit)
-        return meaning.objection(command, language, clang, made, refused, ask)
+        return meaning.objection(command, language, clang, made, refused, ask, str(unit.directory))
 
     def _gcc(self, unit: Unit) -> tuple[list[str], str, compiles.Ask]:
         """A GCC unit's command, its language, and what runs a question in its folder."""

@@ -17,6 +17,7 @@ from compiler_opt.corpus.description import CAPTURED
 from compiler_opt.corpus.emit import Emitted, UnitError
 from compiler_opt.corpus.links.inputs import Draft, Finder, Unusable
 from compiler_opt.corpus.links.originals import Originals
+from compiler_opt.corpus.links.selection import NOT_FOR_SIZE
 from compiler_opt.corpus.writer import Writer
 from compiler_opt.toolchain.link.recipe import (
     Archive,
@@ -62,7 +63,7 @@ class Capture:
         for group in groups:
             objects = list(dict.fromkeys(p for output in group for p in self._objects(output)))
             if not objects:
-                raise Unusable(dict.fromkeys(group, "none of its code is optimised for size"))
+                raise Unusable(dict.fromkeys(group, NOT_FOR_SIZE))
             last = os.path.basename([o for o in group if o in shipped][-1]).lstrip(".")
             name = self.writer.project_name(project if len(groups) == 1 else last)
             twins = {self.units[path]: self.units[twin[path]] for path in objects}

@@ -184,6 +184,8 @@ class Finder:
         part = self.part(path)
         if not isinstance(part, Captured) or _head(path) not in (archive.REGULAR, archive.THIN):
             return part
+        if os.path.getsize(path) == len(archive.REGULAR):  # Kbuild nests such empty ones in others
+            return Archive(())
         if _head(path) == archive.REGULAR and not self._may_hold_compiled(path):
             return part
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from compiler_opt.corpus.builds import artefacts, shell
 from compiler_opt.corpus.builds.database import Entry
@@ -16,6 +16,7 @@ from compiler_opt.toolchain import process
 from compiler_opt.toolchain.link.recipe import Captured, ModuleObject, Rebuilt
 from compiler_opt.toolchain.llvm import Llvm
 
+NOT_FOR_SIZE = "none of its code is optimised for size"
 _SHOWN = 3
 
 
@@ -109,6 +110,19 @@ class Selection:
             fix = "mend the link, or give --no-links" if causes else "choose one with --artefact"
             raise NoLinks("\n".join([f"no link of {self._folder} can be used", *lines]), fix)
 
+    def drop_without(self, objects: Collection[str]) -> None:
+        """Leaves out the links that stand alone and take none of these objects."""
+        drafts = {output: self._drafts[output] for output in self.outputs}
+        needed = {part for draft in drafts.values() for part in draft.named(Rebuilt)}
+        self.drop(
+            {
+                output: NOT_FOR_SIZE
+                for output, draft in drafts.items()
+                if output not in needed and not draft.named(Rebuilt)
+                if not any(path in objects for path in draft.named(ModuleObject))
+            }
+        )
+
     def notes(self) -> list[str]:
         notes, drafts = [], {self.names[output]: self._drafts[output] for output in self.outputs}
         for name, draft in drafts.items():
@@ -140,7 +154,8 @@ class Selection:
             sources = (steps.compiles[path].source_path for path in draft.named(ModuleObject))
             return {*map(os.path.realpath, sources), *draft.named(Captured), *draft.scripts}
 
-        causes, objects = {}, self.objects
+        causes = {}
+        objects = {p for p in self.objects if "assembler" not in (steps.compiles[p].language or "")}
         for first in steps.links if len(steps.links) > 1 else ():
             if not (made := steps.derivations.made_from(first)):
                 continue

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 
 from .words import options, split_response_file
 
-# What GCC adds for its own LTO, or to choose a linker.
-_OF_GCC = re.compile(r"-f(no-)?lto|-fuse-ld=|-fresolution=")
+# What GCC adds for its own LTO or to choose a linker, and GNU ld's choice of warnings.
+_OF_GCC = re.compile(r"-f(no-)?lto|-fuse-ld=|-fresolution=|--(no-)?warn-(?!unresolved|mismatch)")
 # GNU ld's mark for an output section that is not to be written, which lld does not know.
 _READ_ONLY = re.compile(r"\(\s*READONLY\s*\)(?=\s*:)")
+# GNU ld takes `libc.a:` for every member of the archive, and lld for none.
+_WHOLE_ARCHIVE = re.compile(r"(?<=[\w*]\.a):(?=[\s()])(?!\s*\{)")
 _COMMENT = re.compile(r'"[^"\n]*"|(?<![\w*.-])/\*.*?\*/', re.DOTALL)
 # An output section: its name and address, then its body.
 _SECTION = re.compile(r"([^{};:]*):[^{};:]*\{([^{}]*)\}")
@@ -44,7 +46,7 @@ def script_for_lld(script: str) -> str:
     A section that only reserves room, as for a heap, takes none in GNU ld's file. lld fills it
     with zeros, unless it is marked NOLOAD.
     """
-    script = _READ_ONLY.sub("", script)
+    script = _WHOLE_ARCHIVE.sub(":*", _READ_ONLY.sub("", script))
     blanked = _COMMENT.sub(lambda comment: " " * len(comment[0]), script)
     for section in reversed(list(_SECTION.finditer(blanked))):
         statements = [_ASSIGNMENT.match(text) for text in section[2].split(";")]

@@ -56,6 +56,8 @@ _PRAGMA = re.compile(
 _ATTRIBUTE = re.compile(r"\b__attribute(?:__)?\s*\(\s*\(|\[\[(?=[^\]]*\b(?:__)?gnu(?:__)?\s*:)")
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\w+(?!\w|\s*::?)|[()\]]')
 _LINE_MARKER = re.compile(r'^# \d+ "(.*)".*$', re.MULTILINE)
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+_IS_CLANG = re.compile(r"\b__(clang|llvm)_")
 _FACT = re.compile(r'\.ascii\s+"(fact|flag) (.*) is [$#]?(.*)"')
 _FINDS_HEADERS = re.compile(r"-[DUI]|-i(system|quote|dirafter|nclude|macros|prefix|withprefix)")
 
@@ -67,10 +69,12 @@ def objection(
     made: Translation,
     refused: Collection[str],
     ask: Ask,
+    folder: str = "",
 ) -> str | None:
     """Why the unit that this GCC command compiles must stay with GCC, if it must.
 
     `made` is the command's translation, and `refused` are the flags that clang does not take.
+    The command runs in `folder`.
     """
     words = [*made.before, *made.own]
     lost = [*made.dropped, *(flag for flag in refused if without(words, [flag]) != words)]
@@ -93,7 +97,29 @@ def objection(
     ours, theirs = _facts(by_clang), _facts(by_gcc)
     for name in (name for name in theirs if ours.get(name, theirs[name]) != theirs[name]):
         return f"{name} is {theirs[name]} with GCC and {ours[name]} with clang"
-    return _in_source(command, language, (clang, *flags), ask)
+    return _in_source(command, language, (clang, *flags), ask) or _code_for_one_compiler(
+        command, folder
+    )
+
+
+def _code_for_one_compiler(command: Sequence[str], folder: str) -> str | None:
+    """Looks in the unit's own file for code, other than directives, under a test for clang."""
+    for path in (path for path, language in inputs(command).items() if language):
+        with open(os.path.join(folder, path), encoding="latin-1") as file:
+            text = _COMMENT.sub(" ", file.read().replace("\\\n", ""))
+        asks: list[bool] = []  # for each open #if: whether it tests for clang
+        for line in filter(None, map(str.strip, text.splitlines())):
+            directive = re.match(r"#\s*(\w*)", line)
+            name, tests = directive[1] if directive else "", bool(_IS_CLANG.search(line))
+            if name.startswith("if"):
+                asks.append(tests)
+            elif asks and name.startswith("elif"):
+                asks[-1] |= tests
+            elif asks and name == "endif":
+                asks.pop()
+            elif not directive and any(asks):
+                return "its source has other code for clang than for GCC"
+    return None
 
 
 def _facts(assembly: str) -> dict[str, str]:
