@@ -52,7 +52,8 @@ def no_decisions(modules: int) -> CompilerOptError:
     return CompilerOptError(
         f"none of the {modules} module(s) has an inlining decision to learn from\n"
         "There is one only where a function compiled for size (-Oz or -Os) calls another that the\n"
-        "same module defines, and that is neither `noinline` nor `always_inline`.",
+        "same module defines, and that is neither `noinline` nor `always_inline`.\n"
+        "A call that a safety rule settles is none either.",
         "add modules that have such calls; for an -O0 or -O2 build, extract with --opt-level Oz,\n"
         "or give --cold-only if it has a profile",
     )
