@@ -1,18 +1,20 @@
 """What only a link shows, placement by script and chains of calls, binds all that is delivered."""
 
+import dataclasses
 import json
 
 import numpy as np
 import pytest
-from builds import database, run, write
+from builds import build, database, run, write
 from images import CORTEX_M3, PRELUDE, SCRIPT, index, names
-from support import constant_policy
+from support import constant_policy, make_corpus
 
 from compiler_opt import api
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.learners.explorer import Explorer
 from compiler_opt.learn.learners.search import search_round, with_sources
+from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.policy.storage import load_policy, save_policy
 from compiler_opt.rollout import safety
 from compiler_opt.rollout.advisors import advisor_for
@@ -114,6 +116,18 @@ def test_tuning_drops_just_the_flips_that_break_a_rule(llvm, never, tmp_path):
     (tuned,) = after
     assert tuned.linked_bytes < builds[0].linked_bytes
     assert b"by_script" in tuned.frames and not safety.violations(builds[0], tuned, 256)
+
+
+def test_a_real_frame_is_held_to_the_bound_on_any_target(llvm, tmp_path):
+    helper = "static void say(void) { LOCALS(400); STEP; STEP; STEP; }"
+    source = f"{PRELUDE}{helper} void a(void) {{ say(); say(); STEP; }} void b(void) {{ say(); }}"
+    (project,) = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": source}})], llvm)
+    unbound = dataclasses.replace(load_policy("pretrained"), max_frame_growth=NO_FRAME_BOUND)
+    kept, inlined = (
+        build(llvm, project, advisor_for(llvm, constant_policy(unbound, s))) for s in (-1, 1)
+    )
+    assert [o.blamed for o in safety.violations(kept, inlined, 256)] == [("a",), ("b",)]
+    assert not safety.violations(kept, inlined, 512)
 
 
 def test_adapt_shows_the_chains_of_the_plugin_that_it_delivers(firmware, cli, tmp_path):
