@@ -190,3 +190,18 @@ def test_the_first_version_of_the_table_is_read(tmp_path):
 def test_a_script_is_put_into_the_words_of_lld(section, for_lld):
     before = "MEMORY { RAM (rw) : ORIGIN = 0, LENGTH = 9 } SECTIONS { .t : { *(.t) } > RAM "
     assert script_for_lld(f"{before}{section} }}").startswith(before + for_lld)
+
+
+def test_lld_is_not_used_where_it_would_wrap_more_calls(tmp_path, monkeypatch):
+    sources = {
+        "f.c": "__attribute__((noinline, weak)) int f(int x) { return x + 1; }"
+        "int g(int x) { return 2 * f(x); }",
+        "main.c": "int f(int), g(int); int __wrap_f(int x) { return 9; }"
+        "int main(int n, char **v) { return f(n) + g(n) - 13; }",
+    }
+    command = ["gcc", "-Os", *sources, "-Wl,--wrap=f", "-o", "app"]
+    recording = recorded(write(tmp_path / "tree", sources), monkeypatch, *command)
+    result = extract(recording, tmp_path / "corpus", lto="full", workers=ONE_JOB)
+    assert "LTO is not used: with lld, --wrap would send a call in g to __wrap_f" in result.notes
+    run(result.with_clang.launcher, *command)
+    run("./app")

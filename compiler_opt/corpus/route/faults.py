@@ -32,11 +32,26 @@ class _Section:
 def faults(before: bytes, after: bytes, script: str, is_bare: bool) -> list[Objection]:
     """`script` is the linker's. Memory and stack are compared on bare metal only."""
     old, new = Image(before, script), Image(after, script)
-    found = list(objections.misplaced(old, new))
+    found = [*objections.misplaced(old, new), *_wrapped_anew(old, new)]
     if is_bare:
         found += _in_memory(before, after)
         found += [*objections.grown_chains(old, new), *objections.new_recursions(old, new)]
     return found
+
+
+def _wrapped_anew(old: Image, new: Image) -> Iterator[Objection]:
+    """Unlike lld, GNU ld does not wrap the calls within the object that defines a function."""
+
+    def callees(image: Image, name: str) -> set[str]:
+        called = (f for at in image.layout.named[name] for f in image.bodies[at].calls)
+        return {alias for function in called for alias in image.functions[function].names}
+
+    wrappers = {name for name in new.layout.named if name.startswith("__wrap_")}
+    for name in sorted(old.layout.named.keys() & new.layout.named.keys()) if wrappers else ():
+        was, now = callees(old, name), callees(new, name)
+        for wrapper in sorted(wrappers & now - was):
+            if wrapper.removeprefix("__wrap_") in was - now:
+                yield Objection(f"--wrap would send a call in {name} to {wrapper}")
 
 
 def _in_memory(before: bytes, after: bytes) -> Iterator[Objection]:

@@ -85,6 +85,9 @@ def _in_link(draft: Draft, contents: Mapping[str, Contents]) -> Iterator[tuple[s
 
     if draft.is_relocatable:
         yield from ((path, "it is part of a partial link") for path in draft.named(ModuleObject))
+    wrapped = {option.value for option in draft.options if option.name == "wrap"}
+    for path in contents.keys() & draft.named(ModuleObject):
+        yield from ((path, f"the link wraps its {name}") for name in wrapped & contents[path].names)
     spellings: dict[str, list[str]] = {}  # by object: the names by which a script may know it
     for place, given in walk(draft.inputs.items()):
         for path in objects(given):
