@@ -19,7 +19,7 @@ SECTIONS {
   .vectors : { KEEP(*(.vectors)) } > FLASH
   .data : { data_start = .; *eraser*(.text*) *(.data*) . = ALIGN(4); data_end = .; } > RAM AT> FLASH
   data_load = LOADADDR(.data);
-  .text : { *(.text*) *(.rodata*) } > FLASH
+  .text : { *(.text*) *(.rodata*) *(.stack*) } > FLASH
   .ARM.exidx : { *(.ARM.exidx*) } > FLASH
   .bss : { *(.bss*) } > RAM
   INCLUDE heap.ld

@@ -345,6 +345,7 @@ class _Search:
         inside = bool(self._sysroot) and real.startswith(f"{self._real(self._sysroot)}/")
         changed = scripts.with_paths_mirrored(text, self._sysroot, inside)
         changed = script_for_lld(changed) if self._linker.mends_scripts else changed
+        changed = scripts.without_frame_records(changed)
         self._inputs[mirrored(path)] = Script(self._finder.keep(os.fsencode(changed)))
         for command, name in scripts.named_files(text):
             name = self._sysroot + name if inside and name[:1] == "/" else self._rooted(name)

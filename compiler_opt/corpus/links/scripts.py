@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterator
@@ -41,3 +42,15 @@ def with_paths_mirrored(script: str, sysroot: str, lies_in_sysroot: bool) -> str
         return mirrored(path) if os.path.isdir(path) else match[0]  # else a division, or /DISCARD/
 
     return _ABSOLUTE.sub(mirror, script)
+
+
+def without_frame_records(script: str) -> str:
+    """Discards `.stack_sizes` first of all, if a pattern such as `.stack*` might take it in.
+
+    Only the objects that are measured have that section, so it must not count in an image.
+    """
+    text = without_comments(script)
+    patterns = re.findall(r"\.[\w.]*\*", text)
+    if "INCLUDE" in text or any(fnmatch.fnmatchcase(".stack_sizes", p) for p in patterns):
+        return re.sub(r"\bSECTIONS\s*\{", r"\g<0> /DISCARD/ : { *(.stack_sizes) }", text, count=1)
+    return script
