@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import ziglang
 
-from compiler_opt.policy.policy import Layer
+from compiler_opt.policy.dense import Layer
 
 FLAGS = ("-Oz", "-ffunction-sections", "-fdata-sections", "-w")
 ZIG = Path(ziglang.__file__).with_name("zig")  # holds a static clang 22, which loads no plugin

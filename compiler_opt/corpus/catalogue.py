@@ -19,6 +19,7 @@ SPLITS = {
     "test": ("test",),
     "wide": ("train", "wide"),
     "holdout": ("holdout",),
+    "firmware": ("firmware",),
     "large": ("large",),
 }
 

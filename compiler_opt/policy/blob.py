@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, Source, require_computable
 from compiler_opt.policy.census import Census
+from compiler_opt.policy.dense import Network
+from compiler_opt.policy.passes import Passes
 from compiler_opt.policy.policy import (
     LLVM_GROWTH_LIMIT,
     MAX_FRAME_GROWTH,
@@ -22,8 +24,10 @@ from compiler_opt.policy.policy import (
     Policy,
 )
 from compiler_opt.toolchain.decisions import LINK_PREFIX, PHASES, Phase, edge_key, name_key
+from compiler_opt.toolchain.knobs import ACTIONS, STAGES, parse_knob
 
 _OVERRIDE = np.dtype([("key", "<u8"), ("fingerprint", "<u4"), ("inline", "<u4")])
+_KNOB_ROW = np.dtype([("key", "<u8"), ("fingerprint", "<u4"), ("knob", "<u4")])
 _NO_PROGRAM = 0xFFFFFFFF
 _LLVM_RECURSIVE_LIMIT = 1024  # its default, which the launcher never raises
 COMPILE_PHASES: tuple[Phase, ...] = ("no-lto", "thin-pre-link", "full-pre-link")
@@ -46,6 +50,7 @@ def encode(
     cold_only = policy.cold_only if policy else cold_only
     knows_phases = policy is None or policy.phases is not None
     bound = policy.max_frame_growth if policy else MAX_FRAME_GROWTH
+    require_computable((*(policy.used if policy else ()), *log_also))
     parts = [
         _number(knows_phases),
         *(_number(_MODES.index(policy.mode(p) if policy else "heuristic")) for p in PHASES),
@@ -71,15 +76,41 @@ def encode(
     for source in sorted(overrides):
         parts += [_text(source), _number(programs.get(source, _NO_PROGRAM))]
         parts.append(_array(_override_table(overrides[source], exact=not knows_phases)))
+    # Hot code keeps its passes, and the plugin cannot tell it from cold code after the inliner.
+    parts.append(encode_passes(policy.passes if policy and not cold_only else None))
     return b"".join(parts)
 
 
-def encode_network(policy: Policy | None, log_also: Sequence[Feature] = ()) -> bytes:
+def encode_passes(passes: Passes | None) -> bytes:
+    """The decisions on passes (`PassPolicy` in toolchain/cpp/knobs.h)."""
+    if passes is None:
+        return _number(False)
+    chooser = passes.network.chooser() if passes.network else None
+    chosen = chooser.chooses if chooser else ()
+    knobs = sorted({*passes.everywhere, *chosen}.union(*passes.entries.values()))
+    index = {knob: position for position, knob in enumerate(knobs)}
+    parts = [*map(_number, (True, passes.survey, passes.trusted, len(knobs)))]
+    for text, knob in zip(knobs, map(parse_knob, knobs), strict=True):
+        stage = STAGES.index("code" if knob.stage == "build" else knob.stage)
+        parts += map(_number, (stage, ACTIONS.index(knob.action), knob.instance))
+        name, _, value = knob.in_llvm.partition("=")
+        parts += map(_text, (name, value, text))
+    rows = [
+        (name_key(function.name), function.fingerprint, position)
+        for function, own in passes.entries.items()
+        for position in sorted(index[knob] for knob in own) or [len(knobs)]
+    ]
+    parts.append(_array(np.array([index[knob] for knob in sorted(passes.everywhere)], "<u4")))
+    parts.append(_array(np.array(sorted(rows), _KNOB_ROW)))
+    parts.append(_array(np.array([index[knob] for knob in chosen], "<u4")))
+    return b"".join([*parts, encode_network(chooser)])
+
+
+def encode_network(policy: Network | None, log_also: Sequence[Feature] = ()) -> bytes:
     """The inputs and the layers alone (toolchain/cpp/network.h)."""
     used = policy.used if policy else ()
     names = {feature.name for feature in used}
     extra = [f for f in log_also if f.name not in names and f.source is not Source.LLVM]
-    require_computable((*used, *extra))
     parts = [_number(len(used) + len(extra))]
     for feature in (*used, *extra):
         parts += [_text(feature.name), _number(feature.width), _number(feature.name in names)]

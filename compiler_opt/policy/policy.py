@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
-import numpy as np
-
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.features.quantiles import Vocabulary, is_constant, split_columns
-from compiler_opt.features.spec import Feature, Source, require_inputs
+from compiler_opt.features.quantiles import Vocabulary
+from compiler_opt.features.spec import Feature, Source
 from compiler_opt.policy.census import Census
-from compiler_opt.policy.scaling import Floats, Scaling
+from compiler_opt.policy.dense import Network, new_network
+from compiler_opt.policy.passes import Passes
+from compiler_opt.policy.scaling import Floats
 from compiler_opt.toolchain.decisions import PHASES, Phase
 
 HIDDEN_UNITS = (96, 48)
@@ -24,12 +22,6 @@ NO_FRAME_BOUND = (1 << 31) - 1  # as `max_frame_growth`, it switches the stack r
 
 # Who decides in a phase. "defer" inlines only what it must, and leaves the rest to the link.
 Mode = Literal["network", "heuristic", "defer"]
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    kernel: Floats  # [inputs, outputs]
-    bias: Floats
 
 
 @dataclass(frozen=True)
@@ -43,16 +35,9 @@ class Override:
 
 
 @dataclass(frozen=True, eq=False)
-class Policy:
-    """Inlines a call when a network of rectified dense layers scores it above zero.
+class Policy(Network):
+    """Inlines a call when its network scores it above zero, and may choose functions' passes."""
 
-    The first layer has two rows, quantile then logarithm, for each column of each used feature.
-    """
-
-    features: tuple[Feature, ...]
-    vocabulary: Vocabulary
-    layers: tuple[Layer, ...]
-    unused: frozenset[str] = frozenset()  # declared to have no effect
     follows_heuristic: bool = False  # the plugin then asks LLVM in place of the network
     census: Census = field(default_factory=Census)
     overrides: Mapping[str, tuple[Override, ...]] = field(default_factory=dict)  # by source path
@@ -65,6 +50,7 @@ class Policy:
     cold_only: bool = False  # decide only in callers that a profile shows to be cold, at any level
     # Functions left to LLVM: the link places them apart, or a build blamed them for a violation.
     placed: frozenset[str] = frozenset()
+    passes: Passes | None = None  # None leaves LLVM's pipeline as it is
     rules: bool = True  # whether the safety rules bind it; never stored (see `in_release_mode`)
 
     def __post_init__(self) -> None:
@@ -76,15 +62,7 @@ class Policy:
                 raise ValueError(f"there is no phase {phase!r} with a mode {mode!r}")
             if mode == "defer" and not phase.endswith("pre-link"):
                 raise ValueError(f"the phase {phase} has no link to defer to")
-        require_inputs(self.features)
-        _require_vocabulary(self.used, self.vocabulary)
-        width = 2 * sum(feature.width for feature in self.used)
-        for layer in self.layers:
-            if layer.bias.ndim != 1 or layer.kernel.shape != (width, len(layer.bias)):
-                raise ValueError(f"a layer of shape {layer.kernel.shape} is given {width} inputs")
-            width = len(layer.bias)
-        if width != 1:
-            raise ValueError("the last layer must have one output")
+        self.require_outputs(1)
 
     def mode(self, phase: Phase) -> Mode | None:
         """Who decides in `phase`. None is LLVM's heuristic, without even the overrides."""
@@ -99,16 +77,9 @@ class Policy:
             phases=dict.fromkeys(PHASES, "network"),
             link_round=False,
             max_frame_growth=NO_FRAME_BOUND,
+            passes=None,
             rules=False,
         )
-
-    @functools.cached_property
-    def used(self) -> tuple[Feature, ...]:
-        return tuple(feature for feature in self.features if feature.name not in self.unused)
-
-    @property
-    def used_names(self) -> list[str]:
-        return [feature.name for feature in self.used]
 
     @property
     def needs_plugin(self) -> bool:
@@ -116,34 +87,14 @@ class Policy:
         return (
             bool(self.overrides)
             or self.cold_only
+            or self.passes is not None
             or self.growth_limit != LLVM_GROWTH_LIMIT
             or any(feature.source is not Source.LLVM for feature in self.used)
         )
 
-    @functools.cached_property
-    def scalings(self) -> Mapping[str, Scaling]:
-        return {name: Scaling.of(self.vocabulary[name]) for name in self.used_names}
-
-    @property
-    def is_finite(self) -> bool:
-        return all(np.isfinite(x.kernel).all() and np.isfinite(x.bias).all() for x in self.layers)
-
-    def preprocess(self, values: Floats) -> Floats:
-        """[decisions, columns of the used features] -> the first layer's inputs."""
-        inputs = np.empty((values.shape[1], 2, len(values)), np.float32)
-        start = 0
-        for name, columns in split_columns(self.used, np.asfortranarray(values)).items():
-            rows = inputs[start : start + columns.shape[1]]
-            rows[:, 0] = self.scalings[name].quantile(columns.T)
-            rows[:, 1] = self.scalings[name].log(columns.T)
-            start += len(rows)
-        return np.ascontiguousarray(inputs.reshape(2 * values.shape[1], len(values)).T)
-
     def forward(self, inputs: Floats) -> Floats:
         """The score of each row of preprocessed inputs."""
-        for layer in self.layers[:-1]:
-            inputs = np.maximum(inputs @ layer.kernel + layer.bias, 0)
-        return (inputs @ self.layers[-1].kernel + self.layers[-1].bias)[:, 0]
+        return self.outputs(inputs)[:, 0]
 
     def scores(self, values: Floats) -> Floats:
         """The score of each row of `Decisions.select(policy.used_names)`."""
@@ -157,19 +108,7 @@ def new_policy(
     hidden: Sequence[int] = HIDDEN_UNITS,
 ) -> Policy:
     """An untrained policy. Features that never varied are declared unused."""
-    require_inputs(features)
-    _require_vocabulary(features, vocabulary)
-    unused = frozenset(f.name for f in features if is_constant(vocabulary[f.name]))
-    inputs = 2 * sum(feature.width for feature in features if feature.name not in unused)
-    random = np.random.default_rng(seed)
-    layers = tuple(
-        Layer(
-            random.normal(0, max(rows, 1) ** -0.5, (rows, columns)).astype(np.float32),
-            np.zeros(columns, np.float32),
-        )
-        for rows, columns in itertools.pairwise([inputs, *hidden, 1])
-    )
-    return Policy(tuple(features), {f.name: vocabulary[f.name] for f in features}, layers, unused)
+    return Policy(**vars(new_network(features, vocabulary, seed, [*hidden, 1])))
 
 
 def require_frame_growth(bound: int) -> None:
@@ -177,13 +116,4 @@ def require_frame_growth(bound: int) -> None:
         raise CompilerOptError(
             f"a frame cannot grow by {bound} bytes",
             f"give --max-frame-growth a number from 0 to {NO_FRAME_BOUND}",
-        )
-
-
-def _require_vocabulary(features: Sequence[Feature], vocabulary: Vocabulary) -> None:
-    if missing := [feature.name for feature in features if feature.name not in vocabulary]:
-        raise CompilerOptError(
-            f"no vocabulary for the feature(s) {', '.join(missing)}\n"
-            "Without one, AOT compilation drops a feature and clang never reads it.",
-            "compiler-opt vocab TRACE --out DIR",
         )

@@ -19,11 +19,12 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, Source
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.census import FACTS, Census
+from compiler_opt.policy.dense import Layer, Network
+from compiler_opt.policy.passes import Function, Passes, PassNetwork
 from compiler_opt.policy.policy import (
     LLVM_GROWTH_LIMIT,
     MAX_FRAME_GROWTH,
     NO_FRAME_BOUND,
-    Layer,
     Mode,
     Override,
     Policy,
@@ -35,6 +36,7 @@ from compiler_opt.toolchain.decisions import PHASES, Phase
 FORMAT_VERSION = 3
 DESCRIPTION = "policy.json"
 _ARRAYS = "arrays.npz"
+_PASSES = "passes/"  # starts the names of the second network's arrays
 SHIPPED = {kind: shipped_policies()[name] for kind, name in FAMILIES.items()}  # the newest of each
 _RESTORE = "restore the folder from a copy, or train the policy again"
 
@@ -58,6 +60,26 @@ class _Override(msgspec.Struct, forbid_unknown_fields=True):
     fingerprint: files.Count = 0
 
 
+class _PassNetwork(msgspec.Struct):
+    features: list[_Feature]
+    unused: frozenset[str]
+    layers: files.Positive
+    chooses: tuple[str, ...]
+    ranks: tuple[str, ...]
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    function: str
+    fingerprint: files.Count
+    knobs: frozenset[str]
+
+
+class _Passes(msgspec.Struct, forbid_unknown_fields=True):
+    network: _PassNetwork | None = None
+    everywhere: frozenset[str] = frozenset()
+    entries: tuple[_Entry, ...] = ()
+
+
 class _Description(msgspec.Struct):
     """What policy.json holds."""
 
@@ -77,6 +99,7 @@ class _Description(msgspec.Struct):
     cold_only: bool = False
     # From format 3 on.
     placed: frozenset[str] = frozenset()
+    passes: _Passes | None = None
 
 
 def policy_folder(name: files.StrPath) -> Path:
@@ -161,12 +184,7 @@ def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     """
     description: dict[str, Any] = {
         "format_version": 1,
-        "features": [
-            {"name": f.name, "source": f.source.value, "dtype": f.dtype, "shape": list(f.shape)}
-            for f in policy.features
-        ],
-        "unused": sorted(policy.unused),
-        "layers": len(policy.layers),
+        **_describe(policy),
         "follows_heuristic": policy.follows_heuristic,
         "growth_limit": policy.growth_limit,
         "provenance": dict(policy.provenance),
@@ -189,11 +207,43 @@ def to_data(policy: Policy) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         description["cold_only"] = True
     if policy.placed:
         description |= {"format_version": 3, "placed": sorted(policy.placed)}
-    arrays: dict[str, NDArray[Any]] = {f"vocabulary/{n}": q for n, q in policy.vocabulary.items()}
-    for index, layer in enumerate(policy.layers):
-        arrays |= {f"kernel/{index}": layer.kernel, f"bias/{index}": layer.bias}
+    arrays = _arrays_of(policy)
+    if policy.passes:
+        description |= {"format_version": 3, "passes": _describe_passes(policy.passes)}
+        arrays |= _arrays_of(policy.passes.network, _PASSES) if policy.passes.network else {}
     arrays |= {f"census/{index}": facts for index, facts in enumerate(policy.census.programs)}
     return description, arrays
+
+
+def _describe(network: Network) -> dict[str, Any]:
+    return {
+        "features": [
+            {"name": f.name, "source": f.source.value, "dtype": f.dtype, "shape": list(f.shape)}
+            for f in network.features
+        ],
+        "unused": sorted(network.unused),
+        "layers": len(network.layers),
+    }
+
+
+def _describe_passes(passes: Passes) -> dict[str, Any]:
+    network = passes.network
+    return {
+        "network": network
+        and {**_describe(network), "chooses": list(network.chooses), "ranks": list(network.ranks)},
+        "everywhere": sorted(passes.everywhere),
+        "entries": [
+            {"function": name, "fingerprint": fingerprint, "knobs": sorted(knobs)}
+            for (name, fingerprint), knobs in sorted(passes.entries.items())
+        ],
+    }
+
+
+def _arrays_of(network: Network, prefix: str = "") -> dict[str, NDArray[Any]]:
+    arrays = {f"vocabulary/{name}": quantiles for name, quantiles in network.vocabulary.items()}
+    for index, layer in enumerate(network.layers):
+        arrays |= {f"kernel/{index}": layer.kernel, f"bias/{index}": layer.bias}
+    return {prefix + name: array for name, array in arrays.items()}
 
 
 def from_data(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Policy:
@@ -202,26 +252,43 @@ def from_data(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
     return _assemble(stored, arrays)
 
 
-def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Policy:
+def _network(
+    stored: _Description | _PassNetwork, arrays: Mapping[str, NDArray[Any]], prefix: str = ""
+) -> Network:
     def floats(name: str) -> NDArray[np.float32]:
-        if not np.isfinite(arrays[name]).all():
-            raise ValueError(f"{name} holds a value that is not finite")
-        return arrays[name].astype(np.float32)
+        if not np.isfinite(array := arrays[prefix + name]).all():
+            raise ValueError(f"{prefix}{name} holds a value that is not finite")
+        return array.astype(np.float32)
 
-    census = stored.census
-    if max(census.sources.values(), default=-1) >= census.programs:
-        raise ValueError("the census gives a source a program that it does not have")
-    return Policy(
+    return Network(
         features=tuple(Feature(f.name, f.source, f.dtype, f.shape) for f in stored.features),
         vocabulary={
             f.name: np.sort(floats(f"vocabulary/{f.name}"), axis=None)
             for f in stored.features
-            if np.size(arrays.get(f"vocabulary/{f.name}", ()))
+            if np.size(arrays.get(f"{prefix}vocabulary/{f.name}", ()))
         },
         layers=tuple(
             Layer(floats(f"kernel/{i}"), floats(f"bias/{i}")) for i in range(stored.layers)
         ),
         unused=stored.unused,
+    )
+
+
+def _passes(stored: _Passes, arrays: Mapping[str, NDArray[Any]]) -> Passes:
+    network = None
+    if given := stored.network:
+        dense = _network(given, arrays, _PASSES)
+        network = PassNetwork(**vars(dense), chooses=given.chooses, ranks=given.ranks)
+    entries = {Function(e.function, e.fingerprint): e.knobs for e in stored.entries}
+    return Passes(network, entries, stored.everywhere)
+
+
+def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Policy:
+    census = stored.census
+    if max(census.sources.values(), default=-1) >= census.programs:
+        raise ValueError("the census gives a source a program that it does not have")
+    return Policy(
+        **vars(_network(stored, arrays)),
         follows_heuristic=stored.follows_heuristic,
         census=Census(
             tuple(arrays[f"census/{i}"].astype(FACTS) for i in range(census.programs)),
@@ -238,4 +305,5 @@ def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Polic
         link_round=stored.link_round,
         cold_only=stored.cold_only,
         placed=stored.placed,
+        passes=_passes(stored.passes, arrays) if stored.passes else None,
     )

@@ -10,7 +10,8 @@ import numpy as np
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.quantiles import Vocabulary
 from compiler_opt.features.spec import Feature
-from compiler_opt.policy.policy import Layer, Policy, new_policy
+from compiler_opt.policy.dense import Layer
+from compiler_opt.policy.policy import Policy, new_policy
 
 
 def widen(policy: Policy, features: Sequence[Feature], vocabulary: Vocabulary) -> Policy:

@@ -113,7 +113,8 @@ def _rules(policy: Policy | None, cold_only: bool) -> str:
         return "cold heuristic" if cold_only else "heuristic"
     if not any(policy.overrides.values()):
         policy = replace(policy, overrides={})
-    rules = [getattr(policy, f.name) for f in fields(policy) if f.name not in _SEEN_IN_SCORES]
+    own = {f.name: getattr(policy, f.name) for f in fields(policy) if f.name not in _SEEN_IN_SCORES}
+    rules = own | {"placed": sorted(policy.placed), "passes": blob.encode_passes(policy.passes)}
     return hashlib.sha256(ascii(rules).encode()).hexdigest()[:16]
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -71,6 +73,7 @@ class Decisions:
     first_calls: NDArray[np.uint32]  # (caller, callee) for each call before any inlining
     phase: Phase = "no-lto"
     hazards: bytes = b""  # for each function, a bit for each of HAZARDS; a stored log has none
+    survey: bytes = b""  # of its passes, if the policy asked for one (survey.py)
 
     def __len__(self) -> int:
         return len(self.sites)
@@ -108,6 +111,12 @@ def name_key(name: str | bytes, *, exact: bool = False) -> int:
     return int.from_bytes(hashlib.md5(data, usedforsecurity=False).digest()[:8], "little")
 
 
+def base_name(name: str) -> str:
+    """`name` without what LTO appends to it. Both have the same `name_key`."""
+    data = name.encode(errors="surrogateescape").partition(b".llvm.")[0]
+    return _RENAMING.sub(b"", data).decode(errors="surrogateescape")
+
+
 def edge_key(caller: Keys, callee: Keys) -> Keys:
     """The hash of a call edge (`mix` in cpp/functions.h). Caller 0 stands for every caller."""
     mask = (1 << 64) - 1
@@ -125,15 +134,22 @@ def parse_logs(data: bytes) -> list[Decisions]:
 
 
 def _modules(data: bytes) -> list[Decisions]:
-    arrays = list(_arrays(data))
-    if not arrays or len(arrays) % _ARRAYS_PER_MODULE:
+    arrays, modules, surveys = _arrays(data), [], collections.defaultdict(bytes)
+    for first in arrays:
+        count = 2 if first == b"survey" else _ARRAYS_PER_MODULE - 1
+        if len(rest := list(itertools.islice(arrays, count))) < count:
+            raise ValueError("the plugin's log is truncated")
+        if first == b"survey":
+            surveys[rest[0]] += rest[1]
+        else:
+            modules.append((first, *rest))
+    if not modules:
         raise ValueError("the plugin's log is truncated")
-    starts = range(0, len(arrays), _ARRAYS_PER_MODULE)
-    return [_module(*part) for part in sorted(arrays[i : i + _ARRAYS_PER_MODULE] for i in starts)]
+    return [_module(*part, surveys[part[1]]) for part in sorted(modules)]
 
 
 def _module(*arrays: bytes) -> Decisions:
-    header, source, phase, names, functions, calls, sites, rows, hazards = arrays
+    header, source, phase, names, functions, calls, sites, rows, hazards, survey = arrays
     columns = tuple(Column(n, numpy_dtype(t), w) for n, t, w in json.loads(header))
     return Decisions(
         columns=columns,
@@ -145,6 +161,7 @@ def _module(*arrays: bytes) -> Decisions:
         first_calls=np.frombuffer(calls, "<u4").reshape(-1, 2).copy(),
         phase=PHASES[phase[0]],
         hazards=hazards,
+        survey=survey,
     )
 
 

@@ -19,8 +19,11 @@ from compiler_opt.toolchain.sizes import data, dynamic, tables, unwind
 from compiler_opt.toolchain.sizes.interface import FUNCTION_SIZE, Symbol
 from compiler_opt.toolchain.sizes.tables import Place
 
-# The section of a function's jump tables. LLVM puts how hot the function is before its name.
-_JUMP_TABLES = re.compile(rb"\.l?rodata\.(?:(?:hot|unlikely|startup|exit|split|unknown)\.)?(.*)")
+# The section of a function's jump or lookup tables. LLVM puts how hot it is before the name.
+_JUMP_TABLES = re.compile(
+    rb"\.l?rodata\.(?:(?:hot|unlikely|startup|exit|split|unknown)\.)?"
+    rb"(?:\.Lswitch\.table\.(.*?)(?:\.\d+|\.rel)*|(.*))\Z"
+)
 
 
 class Elf:
@@ -64,8 +67,8 @@ class Elf:
         extra = unwind.unwind_bytes(self._tables)
         place_of = {symbol.name: place for symbol, place in zip(functions, places, strict=True)}
         for index, name in enumerate(self._tables.section_names):
-            if (found := _JUMP_TABLES.match(name)) and found[1] in place_of:
-                extra[place_of[found[1]]] += self._tables.size(index)
+            if (found := _JUMP_TABLES.match(name)) and (owner := found[1] or found[2]) in place_of:
+                extra[place_of[owner]] += self._tables.size(index)
         bodies = {place: body for body, place in enumerate(dict.fromkeys(places))}
         rows = [
             (name_key(symbol.name), symbol.local, bodies[place], symbol.size + extra.get(place, 0))

@@ -8,8 +8,9 @@ from support import FLAGS, make_corpus
 
 from compiler_opt.attribution.explain import explain
 from compiler_opt.policy import blob
+from compiler_opt.policy.dense import Layer
 from compiler_opt.policy.importance import influences
-from compiler_opt.policy.policy import Layer, Override
+from compiler_opt.policy.policy import Override
 from compiler_opt.policy.storage import save_policy
 from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin

@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from compiler_opt.policy.policy import Layer, Policy
+from compiler_opt.policy.dense import Layer
+from compiler_opt.policy.policy import Policy
 
 Cost = Literal["flops", "params"]
 _SCALING_FLOPS = 12  # for one value, besides the search for its quantile: a clip, a log, a product

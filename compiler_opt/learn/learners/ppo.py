@@ -24,8 +24,9 @@ from compiler_opt.learn.fitting.cloning import clone
 from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.learners.protocol import Round
 from compiler_opt.learn.settings import PpoSettings
+from compiler_opt.policy.dense import Layer
 from compiler_opt.policy.network import Preprocessing, dense_stack, load_weights, with_weights
-from compiler_opt.policy.policy import Layer, Policy
+from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.quiet_tf import tf
 from compiler_opt.rollout.advisors import advisor_for

@@ -39,6 +39,9 @@ _BARE_METAL = (
 )
 _USUAL = Sources("usual")
 _PIC = Sources("pic", flags=("-fPIC",))
+_THUMB = Sources("thumb", "thumbv7em-none-eabi", ("-mcpu=cortex-m4", *_BARE_METAL))
+_THUMB1 = Sources("thumb1", "thumbv6m-none-eabi", ("-mcpu=cortex-m0plus", *_BARE_METAL))
+_RISCV = Sources("riscv", "riscv32-unknown-elf", ("-march=rv32imac", *_BARE_METAL))
 KINDS = {
     "program": Kind(_USUAL),
     "thin": Kind(_USUAL, "thin"),
@@ -46,8 +49,11 @@ KINDS = {
     "library": Kind(_PIC, library=True),
     "pic": Kind(_PIC),  # a compile cannot tell this from a library
     "Os": Kind(Sources("Os", flags=("-Os",))),
-    "thumb": Kind(Sources("thumb", "thumbv7em-none-eabi", ("-mcpu=cortex-m4", *_BARE_METAL))),
-    "riscv": Kind(Sources("riscv", "riscv32-unknown-elf", ("-march=rv32imac", *_BARE_METAL))),
+    "thumb": Kind(_THUMB),
+    "thumb-full": Kind(_THUMB, "full"),
+    "thumb1-full": Kind(_THUMB1, "full"),
+    "riscv": Kind(_RISCV),
+    "riscv-full": Kind(_RISCV, "full"),
     "wasm": Kind(Sources("wasm", "wasm32-wasi", ("-fignore-exceptions", "-D_WASI_EMULATED_MMAN"))),
 }
 

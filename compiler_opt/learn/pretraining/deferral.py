@@ -7,7 +7,8 @@ import dataclasses
 import numpy as np
 
 from compiler_opt.features.spec import HEURISTIC
-from compiler_opt.policy.policy import Layer, Policy
+from compiler_opt.policy.dense import Layer
+from compiler_opt.policy.policy import Policy
 
 
 def deferring(policy: Policy, margin: float) -> Policy:

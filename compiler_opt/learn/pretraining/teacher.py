@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from compiler_opt.features.spec import PLUGIN_FEATURES
 from compiler_opt.learn.fitting.fit import targets_from_scores
 from compiler_opt.learn.pretraining.measurements import Rows
-from compiler_opt.policy.policy import Layer, Policy
+from compiler_opt.policy.dense import Layer
+from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.policy.versions import FAMILIES

@@ -194,14 +194,17 @@ private:
 
 } // namespace
 
+bool mayBeUndefined(const GlobalValue &G) {
+  return G.isDeclaration() && !G.hasExternalWeakLinkage() &&
+         !G.getName().starts_with("llvm.") && !isRuntimeOfCxx(G.getName());
+}
+
 SmallVector<const GlobalValue *> doubtfulDeclarations(const Module &M) {
   Folding Settled;
   const Reach Possible(M, nullptr), Certain(M, &Settled);
   SmallVector<const GlobalValue *> Doubtful;
   for (const GlobalValue &G : M.global_values())
-    if (G.isDeclaration() && !G.hasExternalWeakLinkage() && Possible.has(G) &&
-        !Certain.has(G) && !G.getName().starts_with("llvm.") &&
-        !isRuntimeOfCxx(G.getName()))
+    if (mayBeUndefined(G) && Possible.has(G) && !Certain.has(G))
       Doubtful.push_back(&G);
   return Doubtful;
 }

@@ -6,6 +6,9 @@
 
 namespace compiler_opt {
 
+/// Whether `G` is a declaration that the link needs, and may find nowhere.
+bool mayBeUndefined(const llvm::GlobalValue &G);
+
 /// The declarations that `M` uses only behind branches that inlining may
 /// settle. Nobody needs to define those, as with `missing` here:
 ///

@@ -43,10 +43,15 @@ static void registerCallbacks(PassBuilder &Builder) {
       [Run](ModulePassManager &, OptimizationLevel Level, auto...) {
         Run->Level = Level;
       });
-  Builder.registerOptimizerLastEPCallback([](ModulePassManager &MPM, auto...) {
-    compiler_opt::addSlotSharing(MPM);
-    compiler_opt::addSkipping(MPM);
-  });
+  compiler_opt::watchPasses(Run);
+  Builder.registerOptimizerLastEPCallback(
+      [Run](ModulePassManager &MPM, auto...) {
+        if (compiler_opt::PlainBuild::isRunning())
+          return;
+        compiler_opt::addSkipping(MPM);
+        compiler_opt::addLastPasses(*Run, MPM);
+        compiler_opt::addSlotSharing(MPM);
+      });
   Builder.registerFullLinkTimeOptimizationEarlyEPCallback(
       [Run](ModulePassManager &MPM, OptimizationLevel Level) {
         Run->Level = Level;
@@ -54,7 +59,8 @@ static void registerCallbacks(PassBuilder &Builder) {
           compiler_opt::addLinkStart(*Run, MPM);
       });
   Builder.registerFullLinkTimeOptimizationLastEPCallback(
-      [](ModulePassManager &MPM, OptimizationLevel) {
+      [Run](ModulePassManager &MPM, OptimizationLevel) {
+        compiler_opt::addLastPasses(*Run, MPM);
         compiler_opt::addSlotSharing(MPM);
       });
 }

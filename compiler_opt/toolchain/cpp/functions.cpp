@@ -17,6 +17,14 @@ static bool comesFromArgument(const Value *V) {
   return isa<Argument>(V->stripInBoundsConstantOffsets());
 }
 
+uint32_t fingerprintOf(const Function &F) {
+  uint64_t Opcodes = 1;
+  for (const Instruction &I : instructions(F))
+    if (!isMarker(I))
+      Opcodes = mix(Opcodes, I.getOpcode());
+  return Opcodes >> 32 | 1;
+}
+
 Body measure(Function &F, FunctionAnalysisManager &FAM) {
   const TargetTransformInfo &TTI = FAM.getResult<TargetIRAnalysis>(F);
   Body B;
@@ -102,11 +110,10 @@ uint64_t Functions::shapeOf(const Function &F, unsigned Depth) {
   if (R.Shape || Depth > MaxDepth)
     return R.Shape;
   R.Shape = 1; // what a recursive call sees
-  uint64_t Opcodes = 1, Shape = 1;
+  uint64_t Shape = 1;
   for (const Instruction &I : instructions(F)) {
     if (isMarker(I))
       continue;
-    Opcodes = mix(Opcodes, I.getOpcode());
     Shape = mix(Shape, I.getOpcode() << 8 | I.getType()->getTypeID());
     for (const Value *Operand : I.operands()) {
       const auto *Target = dyn_cast<Function>(Operand);
@@ -124,7 +131,7 @@ uint64_t Functions::shapeOf(const Function &F, unsigned Depth) {
         if (!Target->isDeclaration())
           FirstCalls.push_back({R.Index, (*this)[*Target].Index});
   }
-  R.Fingerprint = Opcodes >> 32 | 1;
+  R.Fingerprint = fingerprintOf(F);
   return R.Shape = Shape | 2;
 }
 

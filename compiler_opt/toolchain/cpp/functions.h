@@ -91,6 +91,9 @@ private:
   llvm::ArrayRef<Facts> Census;
 };
 
+/// A hash of the opcodes, which changes when the function is edited. Not zero.
+uint32_t fingerprintOf(const llvm::Function &F);
+
 Body measure(llvm::Function &F, llvm::FunctionAnalysisManager &FAM);
 
 /// Mixes a value into a hash, the same way in every process and LLVM version.

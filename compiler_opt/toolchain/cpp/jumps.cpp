@@ -81,6 +81,22 @@ bool mayBecomeJump(const CallBase &Call, bool Recurs) {
          !getsVariable(Call, [](const Value &V) { return !mayDissolve(V); });
 }
 
+bool mayLoopByJumps(const Function &F) {
+  SmallPtrSet<const Function *, 8> Seen;
+  for (SmallVector<const Function *> Next{&F}; !Next.empty();)
+    for (const Instruction &I : instructions(*Next.pop_back_val())) {
+      const auto *Call = dyn_cast<CallBase>(&I);
+      const Function *Callee = Call ? Call->getCalledFunction() : nullptr;
+      if (!Call || !mayBecomeJump(*Call, Callee == &F))
+        continue;
+      if (!Callee || Callee == &F)
+        return true;
+      if (Seen.insert(Callee).second)
+        Next.push_back(Callee);
+    }
+  return false;
+}
+
 bool keepingLosesJump(const CallBase &Call, bool CallerJumps) {
   if (!CallerJumps)
     return false;

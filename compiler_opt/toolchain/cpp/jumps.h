@@ -14,6 +14,10 @@ bool isRealCall(const llvm::CallBase &Call);
 /// arithmetic out of the way, so pass `Recurs` for such a call.
 bool mayBecomeJump(const llvm::CallBase &Call, bool Recurs);
 
+/// Whether jumps alone may lead from `F` back to it, or to an unknown address.
+/// Its stack could then grow without bound, were one of them to become a call.
+bool mayLoopByJumps(const llvm::Function &F);
+
 /// Whether keeping `Call` could make a real call of what is a jump once it is
 /// inlined. `CallerJumps` is whether any call in its caller may become one.
 bool keepingLosesJump(const llvm::CallBase &Call, bool CallerJumps);

@@ -20,6 +20,20 @@ static void writeArray(raw_ostream &Out, const std::vector<T> &Items) {
   Out.write(reinterpret_cast<const char *>(Items.data()), Size);
 }
 
+static void appendTo(const std::string &Path, StringRef Part) {
+  static std::mutex Writing; // ThinLTO's back ends are threads of one process
+  const std::lock_guard<std::mutex> Held(Writing);
+  std::error_code Error;
+  raw_fd_ostream Out(Path, Error, sys::fs::OF_Append);
+  if (Error)
+    fail("cannot write " + Path + ": " + Error.message());
+  Out.SetUnbuffered();
+  Out << Part;
+  Out.close();
+  if (Out.has_error())
+    fail("cannot write " + Path + ": " + Out.error().message());
+}
+
 void Log::write(const std::string &Path, StringRef Source, Phase When,
                 const Functions &Known, const StringMap<uint8_t> &Hazards) {
   struct Entry {
@@ -50,18 +64,15 @@ void Log::write(const std::string &Path, StringRef Source, Phase When,
   writeArray(Bytes, Decisions);
   writeArray(Bytes, Values);
   writeArray(Bytes, Found);
+  appendTo(Path, Part);
+}
 
-  static std::mutex Writing; // ThinLTO's back ends are threads of one process
-  const std::lock_guard<std::mutex> Held(Writing);
-  std::error_code Error;
-  raw_fd_ostream Out(Path, Error, sys::fs::OF_Append);
-  if (Error)
-    fail("cannot write " + Path + ": " + Error.message());
-  Out.SetUnbuffered();
-  Out << Part;
-  Out.close();
-  if (Out.has_error())
-    fail("cannot write " + Path + ": " + Out.error().message());
+void logSurvey(StringRef Source, StringRef Lines) {
+  std::string Part;
+  raw_string_ostream Bytes(Part);
+  for (const StringRef Text : {StringRef("survey"), Source, Lines})
+    writeArray(Bytes, std::vector<char>(Text.begin(), Text.end()));
+  appendTo(settings().LogPath, Part);
 }
 
 } // namespace compiler_opt

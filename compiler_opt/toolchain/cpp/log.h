@@ -34,5 +34,9 @@ private:
   llvm::json::Array Features;
 };
 
+/// Appends lines to what the log says of a module's passes
+/// (toolchain/survey.py).
+void logSurvey(llvm::StringRef Source, llvm::StringRef Lines);
+
 } // namespace compiler_opt
 #endif

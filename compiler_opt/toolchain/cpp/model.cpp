@@ -75,6 +75,7 @@ Model::Model(StringRef Bytes) {
     S.Program = R.number();
     S.Overrides = table<Override>(R);
   }
+  Passes.read(R);
 }
 
 /// Null if no source ends like `Path`, or if several do so equally.

@@ -2,7 +2,7 @@
 #ifndef COMPILER_OPT_MODEL_H
 #define COMPILER_OPT_MODEL_H
 
-#include "network.h"
+#include "knobs.h"
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
@@ -68,7 +68,8 @@ public:
   Mode modeIn(Phase P) const { return Modes[size_t(P)]; }
   /// Whether anything in this phase may differ from what LLVM does by itself.
   bool actsIn(Phase P) const {
-    return modeIn(P) != Mode::Unlisted || (P == Phase::FullLink && LinkRound);
+    return modeIn(P) != Mode::Unlisted || Passes.Active ||
+           (P == Phase::FullLink && LinkRound);
   }
 
   /// The tables of the recorded source whose path ends most like `Path`.
@@ -82,6 +83,7 @@ public:
   llvm::ArrayRef<uint64_t> Placed; // sorted keys of functions placed apart
   uint64_t GrowthLimit = 2;        // of a module's IR, as a factor
   uint64_t MaxFrameGrowth = 0;     // in bytes
+  PassPolicy Passes;
 
 private:
   struct Source {

@@ -90,7 +90,10 @@ public:
   }
 
   /// The score for one row of raw features; positive means inline.
-  float score(const float *Row) const {
+  float score(const float *Row) const { return scores(Row).front(); }
+
+  /// Every output for one row of raw features.
+  std::vector<float> scores(const float *Row) const {
     std::vector<float> Now, Next;
     Now.reserve(Layers.front().In);
     for (const Input &I : Inputs) {
@@ -121,7 +124,7 @@ public:
       }
       Now.swap(Next);
     }
-    return Now[0];
+    return Now;
   }
 
   std::vector<Input> Inputs;

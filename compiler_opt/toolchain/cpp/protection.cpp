@@ -6,12 +6,32 @@ using namespace llvm;
 
 namespace compiler_opt {
 
-Protection::Protection(const Module &M, function_ref<PlainBuild()> Replay) {
+/// If the plain build drops `Doomed`, then how it does so matters in all that
+/// refer to it, and so on up to the functions that it keeps.
+static void addUsers(const Constant &Doomed, const PlainBuild &Plain,
+                     SmallPtrSetImpl<const Constant *> &Seen, StringSet<> &To) {
+  for (SmallVector<const Constant *> Next{&Doomed}; !Next.empty();) {
+    const Constant *C = Next.pop_back_val();
+    if ((isa<GlobalValue>(C) && Plain.Survivors.contains(C->getName())) ||
+        !Seen.insert(C).second)
+      continue;
+    for (const User *U : C->users())
+      if (const auto *I = dyn_cast<Instruction>(U)) {
+        To.insert(I->getFunction()->getName());
+        Next.push_back(I->getFunction());
+      } else if (const auto *Holder = dyn_cast<Constant>(U)) {
+        Next.push_back(Holder);
+      }
+  }
+}
+
+Protection::Protection(const Module &M, bool SkipsPasses,
+                       function_ref<PlainBuild()> Replay) {
   for (const Function &F : M)
     if (const uint8_t Found = hazardsIn(F))
       Hazards[F.getName()] = Found;
   const SmallVector<const GlobalValue *> Doubtful = doubtfulDeclarations(M);
-  if (Hazards.empty() && Doubtful.empty())
+  if (Hazards.empty() && Doubtful.empty() && !SkipsPasses)
     return;
   PlainBuild Plain = Replay();
 
@@ -23,16 +43,18 @@ Protection::Protection(const Module &M, function_ref<PlainBuild()> Replay) {
     Covered.insert(F.getName());
     coverCallers(F, callersSeenBy(F));
     if (Found & Check)
-      coverUsers(F, Plain, Seen);
+      addUsers(F, Plain, Seen, Covered);
   }
   for (const GlobalValue *G : Doubtful) {
-    coverUsers(*G, Plain, Seen);
+    addUsers(*G, Plain, Seen, Covered);
     for (const User *U : G->users())
       if (const auto *I = dyn_cast<Instruction>(U);
           I && !Plain.Survivors.contains(G->getName()))
         Hazards[I->getFunction()->getName()] |= Undefined;
   }
   coverInlining(Plain);
+  if (SkipsPasses)
+    findDropping(M, Plain);
   Decisions = std::move(Plain.Calls);
 }
 
@@ -50,23 +72,19 @@ void Protection::coverCallers(const Function &F, unsigned Levels) {
   }
 }
 
-/// If the plain build drops `Doomed`, then how it does so matters in all that
-/// refer to it, and so on up to the functions that it keeps.
-void Protection::coverUsers(const Constant &Doomed, const PlainBuild &Plain,
-                            SmallPtrSetImpl<const Constant *> &Seen) {
-  for (SmallVector<const Constant *> Next{&Doomed}; !Next.empty();) {
-    const Constant *C = Next.pop_back_val();
-    if ((isa<GlobalValue>(C) && Plain.Survivors.contains(C->getName())) ||
-        !Seen.insert(C).second)
-      continue;
-    for (const User *U : C->users())
-      if (const auto *I = dyn_cast<Instruction>(U)) {
-        Covered.insert(I->getFunction()->getName());
-        Next.push_back(I->getFunction());
-      } else if (const auto *Holder = dyn_cast<Constant>(U)) {
-        Next.push_back(Holder);
-      }
-  }
+void Protection::findDropping(const Module &M, const PlainBuild &Plain) {
+  SmallPtrSet<const Constant *, 16> Seen;
+  for (const GlobalValue &G : M.global_values())
+    if (mayBeUndefined(G))
+      addUsers(G, Plain, Seen, Dropping);
+  // What a function learns from a callee counts too, inlined or not.
+  SmallVector<StringRef> Next(Dropping.keys());
+  while (!Next.empty())
+    if (const auto Made = Plain.Calls.find(Next.pop_back_val());
+        Made != Plain.Calls.end())
+      for (const auto &[Callee, Edge] : Made->second)
+        if (Dropping.insert(Callee).second && is_contained(Edge.Inlined, true))
+          Next.push_back(Callee);
 }
 
 void Protection::coverInlining(const PlainBuild &Plain) {
@@ -84,6 +102,10 @@ void Protection::coverInlining(const PlainBuild &Plain) {
         if (IsInlined(Edge) && Covered.contains(Caller))
           Grew |= Covered.insert(Callee).second;
       }
+}
+
+bool Protection::needsPlainCode(const Function &F) const {
+  return Watched.contains(F.getName()) || hazardsIn(F);
 }
 
 bool Protection::pins(const CallBase &Call) const {

@@ -20,17 +20,28 @@ namespace compiler_opt {
 /// 4. all that the plain build inlines into a protected function.
 ///
 /// No other function gets a copy of a hazard.
+///
+/// Any IR pass may be the one that shows a reference to be dead. So where one
+/// may be skipped the module is always built plainly first, and the functions
+/// that take part in dropping a reference keep all their passes.
 class Protection {
 public:
   /// Protects nothing.
   Protection() = default;
-  /// `Replay` is called only if `M` may have a hazard.
-  Protection(const llvm::Module &M, llvm::function_ref<PlainBuild()> Replay);
+  /// `Replay` is called only if `M` may have a hazard, or if `SkipsPasses`.
+  Protection(const llvm::Module &M, bool SkipsPasses,
+             llvm::function_ref<PlainBuild()> Replay);
 
   /// Whether `F` must come out as in the plain build.
   bool covers(const llvm::Function &F) const {
     return Covered.contains(F.getName());
   }
+  /// Whether `F` must go through every IR pass of the plain build.
+  bool needsPasses(const llvm::Function &F) const {
+    return covers(F) || Dropping.contains(F.getName());
+  }
+  /// Whether `F`, with its IR now final, must get the plain code generator.
+  bool needsPlainCode(const llvm::Function &F) const;
   /// Whether to inline `Call`, if the rule settles that. Each decision of the
   /// plain build is handed out once, so ask once for each call.
   std::optional<bool> decide(const llvm::CallBase &Call);
@@ -42,11 +53,10 @@ public:
 
 private:
   void coverCallers(const llvm::Function &F, unsigned Levels);
-  void coverUsers(const llvm::Constant &Doomed, const PlainBuild &Plain,
-                  llvm::SmallPtrSetImpl<const llvm::Constant *> &Seen);
   void coverInlining(const PlainBuild &Plain);
+  void findDropping(const llvm::Module &M, const PlainBuild &Plain);
 
-  llvm::StringSet<> Covered;
+  llvm::StringSet<> Covered, Dropping;
   llvm::StringSet<> Watched; // by a callee, so they stay what they are
   llvm::StringMap<llvm::StringMap<PlainBuild::Edge>> Decisions;
 };

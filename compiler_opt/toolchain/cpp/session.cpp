@@ -49,9 +49,19 @@ ModuleState &Session::stateOf(Module &M, Phase Now) {
   for (Function &F : M)
     if (!F.isDeclaration() && binary_search(model().Placed, keyOf(F.getName())))
       F.addFnAttr("nooutline");
+  const PassPolicy &Passes = model().Passes;
+  if (Passes.Active)
+    State->Steered.emplace(M, Now, State->Source, State->Protected);
   if (model().Rules && model().actsIn(Now))
-    State->Protected = Protection(M, [&] { return replay(bitcodeOf(M), Now); });
+    State->Protected = Protection(
+        M, Passes.Active && !Passes.Trusted && State->Steered->skipsPasses(),
+        [&] { return replay(bitcodeOf(M), Now); });
   return *State;
+}
+
+Steering *Session::steering() {
+  const bool Steers = State && State->Steered && !PlainBuild::isRunning();
+  return Steers ? &*State->Steered : nullptr;
 }
 
 PlainBuild Session::replay(StringRef Bitcode, Phase Now) {
@@ -60,8 +70,12 @@ PlainBuild Session::replay(StringRef Bitcode, Phase Now) {
       return Builder.buildLTODefaultPipeline(Level, nullptr);
     ModulePassManager Passes;
     Passes.addPass(Builder.buildInlinerPipeline(Level, LtoPhases[size_t(Now)]));
-    add(Passes, "deadargelim,globalopt,elim-avail-extern,function(lower-"
-                "constant-intrinsics,instsimplify,simplifycfg),globaldce");
+    add(Passes, "deadargelim,globalopt,elim-avail-extern");
+    if (model().Passes.Active && Now != Phase::ThinPreLink)
+      Passes.addPass(Builder.buildModuleOptimizationPipeline(
+          Level, LtoPhases[size_t(Now)]));
+    add(Passes, "function(lower-constant-intrinsics,instsimplify,simplifycfg),"
+                "globaldce");
     return Passes;
   });
 }

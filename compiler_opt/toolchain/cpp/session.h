@@ -5,6 +5,7 @@
 #include "log.h"
 #include "protection.h"
 #include "stack.h"
+#include "steering.h"
 
 #include "llvm/Passes/PassBuilder.h"
 
@@ -30,6 +31,7 @@ public:
   const SourceTables Tables;
   StackRule Stack;
   Protection Protected;
+  std::optional<Steering> Steered; // if the policy decides on passes
   std::mt19937_64 Random;
   std::optional<Log> Logged;
 
@@ -44,13 +46,16 @@ public:
   /// The first call for a module must come where `replay` starts from.
   ModuleState &stateOf(llvm::Module &M, Phase Now);
 
+  /// Null until the inliner starts, and during a replay.
+  Steering *steering();
+
   /// Adds passes, named as `opt -passes` names them.
   template <typename Manager> void add(Manager &To, llvm::StringRef Passes) {
     if (llvm::Error Failed = Builder.parsePassPipeline(To, Passes))
       fail(toString(std::move(Failed)));
   }
 
-  /// Does what the plain build does to a module, as far as inlining bears on
+  /// Does what the plain build does to a module, as far as the policy bears on
   /// it. The module must be as a full link gets it, or else as the inliner
   /// does.
   PlainBuild replay(llvm::StringRef Bitcode, Phase Now);

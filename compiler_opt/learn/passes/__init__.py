@@ -1,0 +1,1 @@
+"""Learning which passes each function should go through."""

@@ -1,0 +1,130 @@
+"""Shares out a build's change in size among the functions that tried knobs in it.
+
+Functions go by their name keys. A *holder* of a function is a symbol of the binary that holds its
+code: the function itself, or one that it was inlined into.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from compiler_opt.rollout.build import Build, logs_of
+from compiler_opt.rollout.size_map import LinkInput, function_ids
+
+_OUTLINED = b"OUTLINED_FUNCTION_"
+Inlined = Mapping[int, list[int]]  # by caller: its inlined callees, sorted
+
+
+@dataclass
+class Sizes:
+    """What some builds spend on each function, and where their functions went."""
+
+    bytes: dict[int, float]
+    inlined: dict[int, list[int]]
+
+    @staticmethod
+    def of(builds: Sequence[Build]) -> Sizes:
+        total: dict[int, float] = collections.defaultdict(float)
+        for build in builds:
+            inputs = {id(given.function_sizes): given for given in _shipped_code(build)}
+            costs = dict(build.sizes.costs)
+            for given in inputs.values():
+                for key, size in _costs_in(given, costs, build.sizes.costs):
+                    total[key] += size
+        inlined = collections.defaultdict(list)
+        for log in logs_of(builds):
+            keys, done = log.functions["key"], log.sites[log.sites["done"]]
+            ends = (keys[done[end]].tolist() for end in ("caller", "callee"))
+            for caller, callee in zip(*ends, strict=True):
+                inlined[caller].append(callee)
+        return Sizes(dict(total), {caller: sorted(own) for caller, own in inlined.items()})
+
+    def holders(self) -> Mapping[int, frozenset[int]]:
+        """For each function that has left code in a binary."""
+        found = collections.defaultdict(set)
+        for holder in self.bytes:
+            pending = [holder]
+            while pending:
+                if holder not in found[key := pending.pop()]:
+                    found[key].add(holder)
+                    pending += self.inlined.get(key, ())
+        return {key: frozenset(own) for key, own in found.items()}
+
+    def take(self, other: Sizes, keys: Collection[int]) -> None:
+        """Makes these functions as they are in `other`."""
+        for key in keys:
+            self.bytes.pop(key, None)
+            self.inlined[key] = other.inlined.get(key, [])
+            if key in other.bytes:
+                self.bytes[key] = other.bytes[key]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Functions whose sizes moved together, so that their knobs stand or fall together."""
+
+    tried: tuple[int, ...]
+    members: frozenset[int]
+    gain: float  # bytes
+
+
+def clusters(
+    before: Sizes,
+    after: Sizes,
+    reach: Mapping[int, frozenset[int]],
+    holders: Mapping[int, frozenset[int]],
+) -> list[Cluster]:
+    """`reach` has, for each function that tried a knob, the holders that the knob bears on.
+
+    A knob can also change what is inlined, which moves bytes between a caller and a callee.
+    """
+    groups = [{key, *own} for key, own in reach.items()]
+    for caller in before.inlined.keys() | after.inlined.keys():
+        old, new = before.inlined.get(caller, []), after.inlined.get(caller, [])
+        if old != new:
+            moved = {key for key in {*old, *new} if old.count(key) != new.count(key)}
+            telling = (k for k in moved if k in reach or (k in before.bytes) != (k in after.bytes))
+            groups.append({caller, *holders.get(caller, ()), *telling})
+    return [
+        Cluster(
+            tuple(sorted(members & reach.keys())),
+            frozenset(members),
+            sum(before.bytes.get(key, 0) - after.bytes.get(key, 0) for key in sorted(members)),
+        )
+        for members in _joined(groups)
+        if not members.isdisjoint(reach)
+    ]
+
+
+def _joined(groups: Sequence[set[int]]) -> list[set[int]]:
+    """The unions of the groups that overlap, in the order of their least members."""
+    home: dict[int, set[int]] = {}
+    for group in groups:
+        union, *others = sorted((home.get(key, {key}) for key in group), key=len, reverse=True)
+        for other in others:
+            if other is not union:
+                union |= other
+                home.update(dict.fromkeys(other, union))
+        home.update(dict.fromkeys(group, union))
+    return sorted({id(union): union for union in home.values()}.values(), key=min)
+
+
+def _shipped_code(build: Build) -> Iterator[LinkInput]:
+    return (given for link in build.linked if link.shipped for given in build.machine_code(link))
+
+
+def _costs_in(
+    given: LinkInput, uncounted: dict[int, float], kept: Collection[int]
+) -> Iterator[tuple[int, float]]:
+    """Takes this object's functions out of `uncounted`. Outlined code is charged to its callers."""
+    symbols, sizes = given.code.functions(), given.function_sizes
+    ids, keys = function_ids(sizes, given.module).tolist(), sizes["key"].tolist()
+    outlined = {s.name: s.size for s in symbols if s.name.startswith(_OUTLINED)}
+    for symbol, function, key in zip(symbols, ids, keys, strict=True):
+        if function in uncounted and symbol.name not in outlined:
+            yield key, uncounted.pop(function)
+    for name, users in given.code.users(outlined).items() if outlined else ():
+        payers = [i for i in sorted(users) if ids[i] in kept and symbols[i].name not in outlined]
+        yield from ((keys[i], outlined[name] / len(payers)) for i in payers)
