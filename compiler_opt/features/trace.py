@@ -47,7 +47,8 @@ class Episode:
     values: NDArray[np.float32]  # [decisions, columns of the features]
     default: NDArray[np.bool_]  # what the heuristic would have done
     decision: NDArray[np.bool_]
-    reward: float = 0.0  # the fraction of the heuristic's object bytes that was saved
+    # The fraction of the heuristic's object bytes that was saved; or a column, with each step's own.
+    reward: float | NDArray[np.float32] = 0.0
 
 
 def write_trace(
@@ -119,6 +120,14 @@ class TraceReader:
                     "record them with the same --features and gin settings",
                 )
         self.features = layouts[0]  # the inputs; never a label or the reward
+
+    def modules(self) -> Iterator[str]:
+        """The name of each episode of one of our traces, in the order of `read`."""
+        for path in self._paths:
+            with _naming_damage(path):
+                for record in _records(path).as_numpy_iterator():
+                    context = tf.train.SequenceExample.FromString(record).context
+                    yield os.fsdecode(context.feature["module"].bytes_list.value[0])
 
     def read(
         self, features: Sequence[Feature]

@@ -128,6 +128,7 @@ IR_OPTIONS = {
 
 # The same for the code generator.
 MACHINE_OPTIONS = {
+    "apply-ext-tsp-for-size=false": "keeps LLVM's usual layout, where the build has the other",
     "apply-ext-tsp-for-size=true": "lays blocks out for the fewest jumps",
     "combiner-store-merging=false": "makes no wide constants from narrow stores",
     "disable-cgp-branch-opts=true": "keeps empty blocks",
@@ -135,7 +136,6 @@ MACHINE_OPTIONS = {
     "disable-phi-elim-edge-splitting=true": "adds no blocks for copies",
     "disable-preheader-prot=true": "removes the empty blocks before loops",
     "disable-shifter-op=true": "on Arm, prefers two short instructions to a long one",
-    "disable-spill-hoist=true": "leaves spills where they arise",
     "enable-misched=true": "schedules for few registers, as other processors of the target do",
     "enable-tail-merge=false": "merges no tails",
     "greedy-regclass-priority-trumps-globalness=true": "assigns registers in another order",

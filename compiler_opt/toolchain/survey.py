@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from compiler_opt.toolchain import allowed
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.knobs import families
+from compiler_opt.toolchain.knobs import STAGES, families
 
 _BY_CLASS = {llvm: name for name, (llvm, _) in allowed.IR_PASSES.items()}
 
@@ -31,6 +31,11 @@ def feature_names(log: Decisions) -> list[str]:
     return next((rest[0].split() for kind, *rest in _lines(log) if kind == "features"), [])
 
 
+def inlinings(log: Decisions) -> Iterator[tuple[int, int]]:
+    """The name keys of each caller and callee. Any policy with passes logs them, survey or not."""
+    return ((int(rest[0]), int(rest[1])) for kind, *rest in _lines(log) if kind == "inlined")
+
+
 def visits(log: Decisions) -> Iterator[Visit]:
     lines = list(_lines(log))
     has_options = log.phase != "thin-link"  # whose threads share them
@@ -40,7 +45,7 @@ def visits(log: Decisions) -> Iterator[Visit]:
         *(families("code", "set") if has_options else ()),
     )
     for stage, *rest in lines:
-        if stage in ("features", "machine"):
+        if stage not in STAGES:
             continue
         name, fingerprint, values, listed = rest
         known = (stage, name, int(fingerprint), np.array(values.split(), np.float32))

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.size_map import LinkInput, function_ids
+from compiler_opt.toolchain.decisions import name_key
+from compiler_opt.toolchain.survey import inlinings
 
 _OUTLINED = b"OUTLINED_FUNCTION_"
 Inlined = Mapping[int, list[int]]  # by caller: its inlined callees, sorted
@@ -23,6 +25,7 @@ class Sizes:
 
     bytes: dict[int, float]
     inlined: dict[int, list[int]]
+    frames: dict[int, int]  # bytes of stack
 
     @staticmethod
     def of(builds: Sequence[Build]) -> Sizes:
@@ -35,11 +38,10 @@ class Sizes:
                     total[key] += size
         inlined = collections.defaultdict(list)
         for log in logs_of(builds):
-            keys, done = log.functions["key"], log.sites[log.sites["done"]]
-            ends = (keys[done[end]].tolist() for end in ("caller", "callee"))
-            for caller, callee in zip(*ends, strict=True):
+            for caller, callee in inlinings(log):
                 inlined[caller].append(callee)
-        return Sizes(dict(total), {caller: sorted(own) for caller, own in inlined.items()})
+        frames = {name_key(name): size for build in builds for name, size in build.frames.items()}
+        return Sizes(dict(total), {caller: sorted(own) for caller, own in inlined.items()}, frames)
 
     def holders(self) -> Mapping[int, frozenset[int]]:
         """For each function that has left code in a binary."""
@@ -57,6 +59,7 @@ class Sizes:
         for key in keys:
             self.bytes.pop(key, None)
             self.inlined[key] = other.inlined.get(key, [])
+            self.frames[key] = other.frames.get(key, 0)
             if key in other.bytes:
                 self.bytes[key] = other.bytes[key]
 
@@ -68,6 +71,7 @@ class Cluster:
     tried: tuple[int, ...]
     members: frozenset[int]
     gain: float  # bytes
+    deepens: bool  # whether a member's stack frame grew
 
 
 def clusters(
@@ -92,6 +96,7 @@ def clusters(
             tuple(sorted(members & reach.keys())),
             frozenset(members),
             sum(before.bytes.get(key, 0) - after.bytes.get(key, 0) for key in sorted(members)),
+            any(after.frames.get(key, 0) > before.frames.get(key, 0) for key in members),
         )
         for members in _joined(groups)
         if not members.isdisjoint(reach)
@@ -109,6 +114,11 @@ def _joined(groups: Sequence[set[int]]) -> list[set[int]]:
                 home.update(dict.fromkeys(other, union))
         home.update(dict.fromkeys(group, union))
     return sorted({id(union): union for union in home.values()}.values(), key=min)
+
+
+def has_outlined_code(builds: Sequence[Build]) -> bool:
+    code = (given.code for build in builds for given in _shipped_code(build))
+    return any(symbol.name.startswith(_OUTLINED) for own in code for symbol in own.functions())
 
 
 def _shipped_code(build: Build) -> Iterator[LinkInput]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ _UNDOING = 0.5  # of the expectation of adding a knob: that of taking it away ag
 _TRIED = np.dtype([("id", "<u8"), ("state", "<u4"), ("weight", "<f8")])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Prospect:
     """A knob that a function could get, or lose if it has it."""
 
@@ -43,36 +43,35 @@ class Prospect:
 
 
 def prospects_of(
-    visits: Sequence[Visit], knobs: Mapping[Function, frozenset[str]], network: PassNetwork | None
-) -> list[Prospect]:
-    """`knobs` are those that the functions have now."""
-    rates = _rates(visits, network)
-    found = []
-    for visit, own_rates in zip(visits, rates, strict=True):
-        function = Function(base_name(visit.name), visit.fingerprint)
-        key, size = name_key(visit.name), float(visit.features[INSTRUCTIONS])
-        has = {k for k in knobs.get(function, ()) if parse_knob(k).stage == visit.stage}
-        for knob in dict.fromkeys([*visit.possible, *sorted(has)]):
-            rate = own_rates.get(knob) or own_rates.get(parse_knob(knob).kind, _USUAL_GAIN)
-            prior = size * rate * (_UNDOING if knob in has else 1)
-            found.append(Prospect(visit, function, key, knob, prior))
-    return found
+    visit: Visit, knobs: frozenset[str], rates: Mapping[str, float]
+) -> Iterator[Prospect]:
+    """`knobs` are those that the function has now, and `rates` its part of `expected_rates`."""
+    key, size = name_key(visit.name), float(visit.features[INSTRUCTIONS])
+    function, has = function_of(visit), {k for k in knobs if parse_knob(k).stage == visit.stage}
+    for knob in dict.fromkeys([*visit.possible, *sorted(has)]):
+        rate = rates.get(knob) or rates.get(parse_knob(knob).kind, _USUAL_GAIN)
+        yield Prospect(visit, function, key, knob, size * rate * (_UNDOING if knob in has else 1))
 
 
-def _rates(visits: Sequence[Visit], network: PassNetwork | None) -> list[dict[str, float]]:
+def function_of(visit: Visit) -> Function:
+    return Function(base_name(visit.name), visit.fingerprint)
+
+
+def expected_rates(
+    visits: Sequence[Visit], network: PassNetwork | None
+) -> Iterator[Mapping[str, float]]:
     """For each visit, by knob: the bytes that are expected for each instruction."""
     if not (network and visits):
-        return [{} for _ in visits]
+        return ({} for _ in visits)
     scores = network.scores(np.stack([visit.features for visit in visits]))
     rates = np.exp(np.minimum(scores[:, len(network.chooses) :], 0))
-    return [dict(zip(network.ranks, row, strict=True)) for row in rates.tolist()]
+    return (dict(zip(network.ranks, row.tolist(), strict=True)) for row in rates)
 
 
 class Experience:
     """Corrects the network's expectations by what one program's trials have shown."""
 
-    def __init__(self, learns: bool = True) -> None:
-        self._learns = learns
+    def __init__(self) -> None:
         # Bytes found and bytes expected: by knob, by its family, and by the function's name.
         self._tallies: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0.0])
         self._tried: dict[int, tuple[int, float]] = {}
@@ -87,7 +86,7 @@ class Experience:
     def note(self, prospect: Prospect, state: int, gain: float) -> None:
         """`state` is the function's when the trial began."""
         _, weight = self._tried.get(prospect.id, (None, 1.0))
-        for name in self._names(prospect) if self._learns else ():
+        for name in self._names(prospect):
             # One lucky function says little about the others.
             self._tallies[name][0] += min(max(gain, 0), _KNOB_PRIOR / 2 + 10 * prospect.prior)
             self._tallies[name][1] += weight * prospect.prior

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import heapq
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from compiler_opt.learn.passes.credit import Cluster, Sizes, clusters
 from compiler_opt.learn.passes.planning import Offer, Place, Trial, plan
-from compiler_opt.learn.passes.prospects import Experience, Prospect, prospects_of
+from compiler_opt.learn.passes.prospects import (
+    Experience,
+    Prospect,
+    expected_rates,
+    function_of,
+    prospects_of,
+)
 from compiler_opt.policy.passes import Function, Passes
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for
@@ -18,51 +26,88 @@ from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.rollout.linking import link_cost
 from compiler_opt.toolchain.compile import Advisor
-from compiler_opt.toolchain.decisions import base_name
-from compiler_opt.toolchain.knobs import toggled
+from compiler_opt.toolchain.decisions import name_key
+from compiler_opt.toolchain.knobs import STAGES, toggled
 from compiler_opt.toolchain.survey import Visit, visits
 
 Entries = Mapping[Function, frozenset[str]]
+_NONE = frozenset[str]()
 _MOST_HOLDERS = 6  # a function that is inlined more widely would keep too many others waiting
 _LEAST_GAIN = 1.0  # bytes; less is a share of some outlined code
 _LEAST_EXPECTED = 0.2  # bytes, for a trial to be worth a build
 
 
-def surveying(builder: Builder, policy: Policy) -> Advisor:
-    """Builds as `policy` does, and logs what each function could try."""
+def surveyed(builder: Builder, policy: Policy, builds: Sequence[Build]) -> list[Build]:
+    """`builds` again under `policy`, with logs of what each function could try."""
     passes = dataclasses.replace(policy.passes or Passes(), survey=True)
-    surveyed = dataclasses.replace(policy, passes=passes)
-    return advisor_for(builder.llvm, surveyed, log_also=policy.features)
+    asking = dataclasses.replace(policy, passes=passes)
+    advisor = advisor_for(builder.llvm, asking, log_also=policy.features)
+    return list(builder.rebuild(builds, (Changes.everything(build, advisor) for build in builds)))
+
+
+class Taken(NamedTuple):
+    """A knob that paid."""
+
+    offer: Offer
+    cluster: Cluster
 
 
 class Trials:
-    """Starts from `builds`, which are a survey under `policy`, and collects the knobs that pay."""
+    """Starts from `builds`, which are a survey under `policy`, and collects the knobs that pay.
+
+    Each function may try the `width` knobs of these `stages` of which most is expected.
+    """
 
     def __init__(
-        self, builder: Builder, policy: Policy, builds: Sequence[Build], experience: Experience
+        self,
+        builder: Builder,
+        policy: Policy,
+        builds: Sequence[Build],
+        experience: Experience,
+        width: int,
+        stages: Collection[str] = STAGES,
     ) -> None:
         self._builder, self._policy, self._experience = builder, policy, experience
         self._passes, self._builds = policy.passes or Passes(), list(builds)
         self._sizes = Sizes.of(builds)
-        self.holders = self._sizes.holders()
-        self.found: dict[Function, frozenset[str]] = {}  # new entries
-        self.taken: list[Offer] = []  # what led to them
-        self.measured: list[tuple[Prospect, float]] = []  # each knob whose own gain is known
-        self._stale: set[Place] = set()  # modules of `_builds` that lack what was found
+        self._holders = self._sizes.holders()
+        self.taken: list[Taken] = []
+        # Each knob whose own gain is known, and whether that was from adding it or taking it away.
+        self.measured: list[tuple[Prospect, float, bool]] = []
+        self._stale: set[Place] = set()  # modules of `_builds` that lack what was taken
 
-        self._modules: dict[tuple[Function, str], set[Place]] = collections.defaultdict(set)
+        modules: dict[tuple[Function, str], set[Place]] = collections.defaultdict(set)
         seen: dict[tuple[Function, str], Visit] = {}
         for place, visit in _visits_in(builds):
-            function = Function(base_name(visit.name), visit.fingerprint)
-            seen.setdefault((function, visit.stage), visit)
-            self._modules[function, visit.stage].update([place] if place else [])
+            seen.setdefault(which := (function_of(visit), visit.stage), visit)
+            modules[which].update([place] if place else [])
+        present, names = {f for f, _ in seen}, {f.name for f, _ in seen}
+        edited = {f for f in self._passes.entries if f.name in names and f not in present}
+        self._entries = {f: own for f, own in self._passes.entries.items() if f not in edited}
         chosen = {f: frozenset(v.chosen) for (f, stage), v in seen.items() if stage == "code"}
-        self._knobs = {**chosen, **self._passes.entries}
-        self._offers = [
-            Offer(0, prospect, reach, frozenset(self._modules[prospect.function, stage]))
-            for prospect in prospects_of([*seen.values()], self._knobs, self._passes.network)
-            if (reach := self._reach(prospect.key, stage := prospect.visit.stage))
-        ]
+        self._first = chosen | self._entries  # each function's knobs in the survey
+        self._knobs = dict(self._first)
+
+        best: dict[Function, list[Offer]] = collections.defaultdict(list)
+        rates = expected_rates([*seen.values()], self._passes.network)
+        for ((function, stage), visit), own in zip(seen.items(), rates, strict=True):
+            key, places = name_key(visit.name), frozenset(modules[function, stage])
+            if stage in stages and (reach := self._reach(key, stage)):
+                state = self._state(function, key)
+                offers = (
+                    Offer(experience.expectation(prospect, state), prospect, reach, places)
+                    for prospect in prospects_of(visit, self._knobs.get(function, _NONE), own)
+                )
+                best[function] = heapq.nlargest(width, [*best[function], *offers], _expected)
+        self._offers = [offer for own in best.values() for offer in own]
+
+    def entries(self, taken: Iterable[Taken]) -> dict[Function, frozenset[str]]:
+        """The policy's entries, with these knobs."""
+        found: dict[Function, frozenset[str]] = {}
+        for prospect in (one.offer.prospect for one in taken):
+            knobs = found.get(prospect.function, self._first.get(prospect.function, _NONE))
+            found[prospect.function] = toggled(knobs, prospect.knob)
+        return self._entries | found
 
     def run(self, count: int, keep: bool = True) -> int:
         """Does up to `count` trials at once, as the budget allows. Returns how many it did.
@@ -70,8 +115,8 @@ class Trials:
         Unless it is to `keep` what pays, every trial starts from the survey.
         """
         links = sum(link_cost(build.project) for build in self._builds)
-        states = {offer.prospect.function: offer for offer in self._offers}
-        state = {function: self._state(offer.prospect) for function, offer in states.items()}
+        keys = {offer.prospect.function: offer.prospect.key for offer in self._offers}
+        state = {function: self._state(function, key) for function, key in keys.items()}
         offers = [
             offer._replace(expected=expected)
             for offer in self._offers
@@ -92,26 +137,22 @@ class Trials:
                 self._keep(cluster, offers, sizes)
         return len(trials)
 
-    def modules_of(self, offers: Sequence[Offer]) -> set[Place]:
-        return {place for offer in offers for place in offer.modules}
-
     def _reach(self, key: int, stage: str) -> frozenset[int]:
         if stage == "code":
             return frozenset([key] if key in self._sizes.bytes else [])
-        holders = self.holders.get(key, frozenset())
+        holders = self._holders.get(key, frozenset())
         return holders if len(holders) <= _MOST_HOLDERS else frozenset()
 
-    def _state(self, prospect: Prospect) -> int:
-        size = sum(self._sizes.bytes.get(key, 0) for key in sorted(self.holders[prospect.key]))
-        knobs = sorted(self._knobs.get(prospect.function, ()))
-        return zlib.crc32(ascii((round(size), knobs)).encode())
+    def _state(self, function: Function, key: int) -> int:
+        size = sum(self._sizes.bytes.get(holder, 0) for holder in sorted(self._holders[key]))
+        return zlib.crc32(ascii((round(size), sorted(self._knobs.get(function, ())))).encode())
 
     def _with(self, offers: Sequence[Offer]) -> dict[Function, frozenset[str]]:
         tried = (offer.prospect for offer in offers)
-        return {p.function: toggled(self._knobs.get(p.function, frozenset()), p.knob) for p in tried}
+        return {p.function: toggled(self._knobs.get(p.function, _NONE), p.knob) for p in tried}
 
     def _advisor(self, more: Entries) -> Advisor:
-        entries = {**self._passes.entries, **self.found, **more}
+        entries = {**self.entries(self.taken), **more}
         passes = dataclasses.replace(self._passes, entries=entries, trusted=True)
         return advisor_for(self._builder.llvm, dataclasses.replace(self._policy, passes=passes))
 
@@ -148,24 +189,28 @@ class Trials:
             return
         sizes, by_key = Sizes.of(builds), {offer.prospect.key: offer for offer in trial.offers}
         reach = {key: offer.reach for key, offer in by_key.items()}
-        for cluster in clusters(self._sizes, sizes, reach, self.holders):
+        for cluster in clusters(self._sizes, sizes, reach, self._holders):
             offers = [by_key[key] for key in cluster.tried]
             gain = cluster.gain / len(offers) if abs(cluster.gain) >= _LEAST_GAIN else 0
             for prospect in (offer.prospect for offer in offers):
                 self._experience.note(prospect, state[prospect.function], gain)
-                if len(offers) == 1 and prospect.knob not in self._knobs.get(prospect.function, ()):
-                    self.measured.append((prospect, gain))
+                if len(offers) == 1:
+                    added = prospect.knob not in self._knobs.get(prospect.function, ())
+                    self.measured.append((prospect, gain, added))
             yield cluster, offers, sizes
 
     def _keep(self, cluster: Cluster, offers: Sequence[Offer], sizes: Sizes) -> None:
-        entries = self._with(offers)
-        self.found |= entries
-        self._knobs |= entries
+        self._knobs |= self._with(offers)
         self._sizes.take(sizes, cluster.members)
-        self._stale |= self.modules_of(offers)
-        self.taken += offers
         for offer in offers:
-            self._experience.note_taken(offer.prospect, self._state(offer.prospect))
+            prospect = offer.prospect
+            self._stale |= offer.modules
+            self.taken.append(Taken(offer, cluster))
+            self._experience.note_taken(prospect, self._state(prospect.function, prospect.key))
+
+
+def _expected(offer: Offer) -> float:
+    return offer.expected
 
 
 def _cost(trials: Sequence[Trial], links: int) -> int:
@@ -176,6 +221,7 @@ def _visits_in(builds: Sequence[Build]) -> Iterator[tuple[Place | None, Visit]]:
     """Each with its module, or None in a link."""
     for p, build in enumerate(builds):
         for m, compiled in enumerate(build.compiled):
-            yield from (((p, m), v) for v in visits(compiled.decisions)) if compiled.decisions else ()
+            if compiled.decisions is not None:
+                yield from (((p, m), visit) for visit in visits(compiled.decisions))
         for log in (log for logs in build.link_logs.values() for log in logs):
             yield from ((None, visit) for visit in visits(log))

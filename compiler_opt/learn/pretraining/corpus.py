@@ -42,6 +42,7 @@ _PIC = Sources("pic", flags=("-fPIC",))
 _THUMB = Sources("thumb", "thumbv7em-none-eabi", ("-mcpu=cortex-m4", *_BARE_METAL))
 _THUMB1 = Sources("thumb1", "thumbv6m-none-eabi", ("-mcpu=cortex-m0plus", *_BARE_METAL))
 _RISCV = Sources("riscv", "riscv32-unknown-elf", ("-march=rv32imac", *_BARE_METAL))
+_AARCH64 = Sources("aarch64", "aarch64-none-elf", _BARE_METAL)
 KINDS = {
     "program": Kind(_USUAL),
     "thin": Kind(_USUAL, "thin"),
@@ -54,6 +55,7 @@ KINDS = {
     "thumb1-full": Kind(_THUMB1, "full"),
     "riscv": Kind(_RISCV),
     "riscv-full": Kind(_RISCV, "full"),
+    "aarch64-full": Kind(_AARCH64, "full"),
     "wasm": Kind(Sources("wasm", "wasm32-wasi", ("-fignore-exceptions", "-D_WASI_EMULATED_MMAN"))),
 }
 
@@ -68,6 +70,19 @@ TRAINING = {
     "thumb": "cmark brotli chipmunk laszip uchardet zlib",
     "riscv": "cmark brotli laszip uchardet zlib",
     "wasm": "cmark laszip minuit2 zlib",
+}
+# The same for the network that chooses passes. Each measurement is a build, so they are smaller.
+PASS_TRAINING = {
+    "thumb-full": "heatshrink tinydtls quirc libmpack ppmd webrtc-vad hpatch libyaml lz4-frame "
+    "hiredis-reader fusion http-parser cmark zlib uchardet",
+    "thumb1-full": "heatshrink tinydtls quirc libmpack webrtc-vad hpatch hiredis-reader zlib",
+    "riscv-full": "heatshrink tinydtls quirc libmpack webrtc-vad hpatch hiredis-reader zlib",
+    "aarch64-full": "tinydtls quirc libmpack hiredis-reader",
+    "thumb": "tinydtls quirc hpatch",
+    "wasm": "quirc libmpack hiredis-reader",
+    "program": "libyaml hpatch zlib uchardet fasttext",
+    "full": "cmark tinydtls fasttext",
+    "thin": "libyaml",
 }
 HOLDOUT = {
     "program": "holdout",

@@ -217,6 +217,8 @@ private:
 
   void record(CallBase &CB, const Verdict &V, bool Inline) {
     Stack.record(CB, V, Inline, decidesIn(*CB.getCaller()));
+    if (Inline && Logged && State.Steered)
+      State.Steered->noteInlining(CB);
   }
 
   /// Advice that the model had no part in, but that LLVM's counts must follow.

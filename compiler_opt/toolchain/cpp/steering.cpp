@@ -71,13 +71,20 @@ Steering::Steering(Module &M, Phase Now, const std::string &Source,
 
 Steering::~Steering() {
   switchOptions({});
-  if (!model().Passes.Survey)
-    return;
   for (const auto &InStage : Visits)
     for (const auto &[Name, Visited] : InStage)
       if (Visited && !Visited->Line.empty())
         Surveyed += Visited->Line + "\n";
-  logSurvey(Source, "features\t" + join(traitNames(), " ") + "\n" + Surveyed);
+  if (model().Passes.Survey)
+    Surveyed += "features\t" + join(traitNames(), " ") + "\n";
+  if (!Surveyed.empty())
+    logSurvey(Source, Surveyed);
+}
+
+void Steering::noteInlining(const CallBase &Call) {
+  raw_string_ostream(Surveyed)
+      << "inlined\t" << keyOf(Call.getCaller()->getName()) << '\t'
+      << keyOf(Call.getCalledFunction()->getName()) << '\n';
 }
 
 static uint32_t fingerprintIn(const MDNode *Mark) {
@@ -163,8 +170,9 @@ void Steering::afterPass(StringRef Pass, bool Changed) {
 /// Its entry, or else the network's choice.
 Knobs Steering::lastKnobsOf(const Function &F) const {
   std::optional<Knobs> Chosen = entryFor(F);
-  if (!Chosen)
-    Chosen = model().Passes.predict(traitsOf(F, Now));
+  if (!Chosen) // the network knows only -Oz
+    Chosen =
+        F.hasMinSize() ? model().Passes.predict(traitsOf(F, Now)) : Knobs();
   // These two have a say in which calls become jumps.
   erase_if(*Chosen, [&](const Knob *K) {
     return (K->Does == Action::Again || K->Name == "codegenprepare") &&

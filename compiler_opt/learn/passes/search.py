@@ -1,0 +1,122 @@
+"""One step of the search for passes: a survey, trial builds, and a build that confirms them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from compiler_opt.learn.passes.credit import has_outlined_code
+from compiler_opt.learn.passes.prospects import Experience
+from compiler_opt.learn.passes.trials import Taken, Trials, surveyed
+from compiler_opt.policy.passes import Passes
+from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.build import Build, logs_of
+from compiler_opt.rollout.builder import Builder, Changes
+from compiler_opt.rollout.linking import build_cost, link_cost
+from compiler_opt.rollout.safety import violations
+from compiler_opt.toolchain.decisions import name_key
+from compiler_opt.toolchain.image.objections import Objection
+from compiler_opt.toolchain.knobs import families, toggled
+from compiler_opt.toolchain.survey import feature_names
+
+_LINKS_AT_ONCE = 4  # trials that start from the same knobs; compiles need no such company
+_REPAIRS = 3  # builds that take back knobs to which a safety rule objects
+
+
+def is_survey(builds: Sequence[Build]) -> bool:
+    return any(map(feature_names, logs_of(builds)))
+
+
+def trial_cost(builds: Sequence[Build]) -> int:
+    """The compiles in a usual trial, which under LTO is a link and nothing else."""
+    return sum(link_cost(build.project) or len(build.compiled) for build in builds)
+
+
+def with_passes(policy: Policy, **changes: Any) -> Policy:
+    passes = dataclasses.replace(policy.passes or Passes(), **changes)
+    return dataclasses.replace(policy, passes=passes)
+
+
+def choose_options(builder: Builder, policy: Policy, builds: Sequence[Build]) -> Policy:
+    """`policy`, with each option for the whole build that makes `builds` smaller."""
+    least = sum(build.linked_bytes for build in builds)
+    for knob in _options_for(builds):
+        if builder.budget.left < build_cost([build.project for build in builds]):
+            break
+        everywhere = toggled((policy.passes or Passes()).everywhere, knob)
+        advisor = advisor_for(builder.llvm, with_passes(policy, everywhere=everywhere))
+        changes = (
+            Changes({i: advisor for i, m in enumerate(b.project.modules) if not m.pre_link}, advisor)
+            for b in builds
+        )
+        made = list(builder.rebuild(builds, changes))
+        size = sum(build.linked_bytes for build in made)
+        if size < least and not any(build.link_error for build in made):
+            policy, least = with_passes(policy, everywhere=everywhere), size
+    return policy
+
+
+def _options_for(builds: Sequence[Build]) -> list[str]:
+    """Those that could matter. Outside ThinLTO, each function chooses its own layout."""
+    outlines = has_outlined_code(builds)
+    is_thin = any(log.phase == "thin-link" for log in logs_of(builds))
+    return [k for k in families("build", "set") if (outlines if "outliner" in k else is_thin)]
+
+
+def search_passes(
+    builder: Builder,
+    policy: Policy,
+    survey: Sequence[Build],
+    baseline: Sequence[Build],
+    experience: Experience,
+    count: int,
+) -> tuple[Policy, Sequence[Build]]:
+    """`policy` with the knobs that about `count` trials find, and a survey under that policy.
+
+    `survey` is one under `policy`, and `baseline` the plain build, by which the rules are checked.
+    """
+    budget, build = builder.budget, build_cost([b.project for b in survey])
+    trials = Trials(builder, policy, survey, experience, width=count)
+    at_once = _LINKS_AT_ONCE if any(b.has_lto for b in survey) else 1
+    with budget.reserving(build):
+        until = budget.spent + count * trial_cost(survey)
+        while budget.spent < until and trials.run(min(at_once, -(-count // 4))):
+            budget.review()
+    taken = trials.taken
+    for _ in range(1 + _REPAIRS):
+        with budget.whatever_the_time():
+            if not taken or budget.left < build:
+                break
+            found = with_passes(policy, entries=trials.entries(taken))
+            builds = surveyed(builder, found, survey)
+        if any(b.link_error for b in builds):
+            break
+        objections = list(_objections(baseline, builds, policy.max_frame_growth))
+        if not objections:
+            return found, builds
+        refused = {id(one) for objection in objections for one in _causes(objection, taken)}
+        for one in (one for one in taken if id(one) in refused):
+            experience.note_refused(one.offer.prospect)
+        taken = [one for one in taken if id(one) not in refused]
+    return policy, survey
+
+
+def _objections(
+    baseline: Sequence[Build], builds: Sequence[Build], max_frame_growth: int
+) -> Iterator[Objection]:
+    for before, after in zip(baseline, builds, strict=True):
+        yield from violations(before, after, max_frame_growth)
+
+
+def _causes(objection: Objection, taken: Sequence[Taken]) -> Sequence[Taken]:
+    """The fewest knobs that may be behind `objection`: first of all, those that grew a frame."""
+
+    def bearing_on(names: Sequence[str]) -> list[Taken]:
+        keys = set(map(name_key, names))
+        return [one for one in taken if not keys.isdisjoint(one.cluster.members)]
+
+    suspects = [bearing_on(objection.blamed), bearing_on(objection.suspects)]
+    deepening = [[one for one in own if one.cluster.deepens] for own in suspects]
+    return next(filter(None, [*deepening, *suspects]), taken)
