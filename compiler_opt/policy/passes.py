@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from compiler_opt.features.functions import FUNCTION_FEATURES
 from compiler_opt.policy.dense import Layer, Network
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.toolchain.knobs import parse_knob
 
+_LEAST_SCORE = -30  # so that no rate is zero
 _COLUMNS = {feature.name: column for column, feature in enumerate(FUNCTION_FEATURES)}
 
 
@@ -24,8 +27,7 @@ class PassNetwork(Network):
     """Scores knobs (toolchain/knobs.py) from a function's features.
 
     Its first outputs are for `chooses`: a function without an entry gets those that score above
-    zero. The rest are for `ranks`: the logarithm of the bytes that a search can expect from trying
-    each knob, for each instruction of the function.
+    zero. Then come two for each of `ranks`, by which a search orders its trials (see `rates`).
     """
 
     chooses: tuple[str, ...] = ()
@@ -38,7 +40,7 @@ class PassNetwork(Network):
             parse_knob(knob)
         if risky := [knob for knob in self.chooses if not may_be_chosen_unseen(knob)]:
             raise ValueError(f"{risky[0]!r} is for tuned entries only")
-        self.require_outputs(len(self.chooses) + len(self.ranks))
+        self.require_outputs(len(self.chooses) + 2 * len(self.ranks))
 
     def chooser(self) -> PassNetwork | None:
         """The part that a plugin needs."""
@@ -49,6 +51,12 @@ class PassNetwork(Network):
     def scores(self, values: Floats) -> Floats:
         """[functions, FUNCTION_FEATURES] -> [functions, outputs]."""
         return self.outputs(self.preprocess(values[:, [_COLUMNS[n] for n in self.used_names]]))
+
+    def rates(self, values: Floats) -> Floats:
+        """[functions, ranks, 2], for each instruction: the bytes to gain from trying the knob, and
+        how many effects on the function's size to expect. The outputs are their logarithms."""
+        scores = np.clip(self.scores(values)[:, len(self.chooses) :], _LEAST_SCORE, 0)
+        return np.exp(scores).reshape(len(values), len(self.ranks), 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,11 @@ class Knob:
         """The knob without its instance."""
         return f"{self.stage}:{self.action}:{self.name}"
 
+    @functools.cached_property
+    def topic(self) -> str:
+        """The pass or the option. Knobs with one topic may overrule each other."""
+        return self.family.partition("=")[0]
+
     @property
     def kind(self) -> str:
         """What stands for the knob in a network that does not know its instance."""

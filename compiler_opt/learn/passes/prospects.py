@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +18,26 @@ from compiler_opt.toolchain.decisions import base_name, name_key
 from compiler_opt.toolchain.knobs import parse_knob
 from compiler_opt.toolchain.survey import Visit
 
-_USUAL_GAIN = 0.004  # bytes for an instruction, from a knob of which nothing is known
-# How many bytes must be expected of a knob, or of a function, before its own results count half.
-_KNOB_PRIOR, _FUNCTION_PRIOR = 25.0, 12.0
-# What is left of the expectation of a knob that failed, once its function has changed.
+
+class Outlook(NamedTuple):
+    """What is expected of trying a knob. Both figures add up over knobs that are tried together."""
+
+    gain: float  # bytes, if only a change for the better is kept
+    effects: float  # the function's size stays as it is with a chance of exp(-effects)
+
+
+_UNKNOWN = Outlook(0.0015, 0.001)  # for an instruction, from a knob of which nothing is known
+# How much must be expected of a knob, or of a function, before its own results count half.
+_KNOB_PRIOR, _FUNCTION_PRIOR = Outlook(25, 3), Outlook(12, 2)
+# What is left of the outlook of a knob that failed, once its function has changed.
 _AFTER_NO_EFFECT, _AFTER_LOSS = 0.1, 0.2
+_MASKED = 0.6  # the chance that one knob's loss outweighs another's gain
 _LOSS_SCALE = 6.0  # bytes; a larger loss is less likely to turn into a gain
-_UNDOING = 0.5  # of the expectation of adding a knob: that of taking it away again
-_TRIED = np.dtype([("id", "<u8"), ("state", "<u4"), ("weight", "<f8")])
+_SURE = 1.5  # the effects of a knob that has been seen to have some
+_UNDOING = 0.5  # of the gain from adding a knob: that from taking it away again
+_TRIED = np.dtype([("id", "<u8"), ("state", "<i8"), ("gain", "<f8"), ("effects", "<f8")])
+_NO_STATE = -1
+_UNTRIED = (_NO_STATE, 1.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -35,22 +48,21 @@ class Prospect:
     function: Function
     key: int  # of its name
     knob: str
-    prior: float  # bytes
-
-    @property
-    def id(self) -> int:
-        return self.key ^ zlib.crc32(self.knob.encode()) << 32 ^ self.function.fingerprint
+    prior: Outlook
+    id: int
 
 
 def prospects_of(
-    visit: Visit, knobs: frozenset[str], rates: Mapping[str, float]
+    visit: Visit, knobs: frozenset[str], rates: Mapping[str, Sequence[float]]
 ) -> Iterator[Prospect]:
     """`knobs` are those that the function has now, and `rates` its part of `expected_rates`."""
     key, size = name_key(visit.name), float(visit.features[INSTRUCTIONS])
     function, has = function_of(visit), {k for k in knobs if parse_knob(k).stage == visit.stage}
     for knob in dict.fromkeys([*visit.possible, *sorted(has)]):
-        rate = rates.get(knob) or rates.get(parse_knob(knob).kind, _USUAL_GAIN)
-        yield Prospect(visit, function, key, knob, size * rate * (_UNDOING if knob in has else 1))
+        gain, effects = rates.get(knob) or rates.get(parse_knob(knob).kind, _UNKNOWN)
+        prior = Outlook(size * gain * (_UNDOING if knob in has else 1), size * effects)
+        identity = key ^ zlib.crc32(knob.encode()) << 32 ^ function.fingerprint
+        yield Prospect(visit, function, key, knob, prior, identity)
 
 
 def function_of(visit: Visit) -> Function:
@@ -59,70 +71,93 @@ def function_of(visit: Visit) -> Function:
 
 def expected_rates(
     visits: Sequence[Visit], network: PassNetwork | None
-) -> Iterator[Mapping[str, float]]:
-    """For each visit, by knob: the bytes that are expected for each instruction."""
+) -> Iterator[Mapping[str, Sequence[float]]]:
+    """For each visit, by knob: the outlook for one instruction."""
     if not (network and visits):
         return ({} for _ in visits)
-    scores = network.scores(np.stack([visit.features for visit in visits]))
-    rates = np.exp(np.minimum(scores[:, len(network.chooses) :], 0))
-    return (dict(zip(network.ranks, row.tolist(), strict=True)) for row in rates)
+    rates = network.rates(np.stack([visit.features for visit in visits]))
+    return (dict(zip(network.ranks, rows.tolist(), strict=True)) for rows in rates)
 
 
 class Experience:
-    """Corrects the network's expectations by what one program's trials have shown."""
+    """Corrects the network's outlooks by what one program's trials have shown."""
 
     def __init__(self) -> None:
-        # Bytes found and bytes expected: by knob, by its family, and by the function's name.
-        self._tallies: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0.0])
-        self._tried: dict[int, tuple[int, float]] = {}
+        # Gains and effects as found, then as expected: by knob, by its family, and by function.
+        self._tallies: dict[str, list[float]] = collections.defaultdict(lambda: [0.0] * 4)
+        # By prospect: the state in which trying it again is pointless, and factors on its prior.
+        self._tried: dict[int, tuple[int, float, float]] = {}
+        self._factors: dict[str | int, Outlook] = {}  # worked out from the tallies
 
-    def expectation(self, prospect: Prospect, state: int) -> float:
-        """In bytes. `state` changes whenever the function does; until then nothing is retried."""
-        tried_in, weight = self._tried.get(prospect.id, (None, 1.0))
-        if tried_in == state:
-            return 0.0
-        return weight * prospect.prior * self._factor(prospect)
+    def outlook(self, prospect: Prospect, state: int) -> Outlook:
+        """`state` changes whenever the function does."""
+        tried_in, gain, effects = self._tried.get(prospect.id, _UNTRIED)
+        knob, function = self._of_knob(prospect.knob), self._of_function(prospect.key)
+        return Outlook(
+            (tried_in != state) * gain * prospect.prior.gain * knob.gain * function.gain,
+            effects * prospect.prior.effects * knob.effects * function.effects,
+        )
 
-    def note(self, prospect: Prospect, state: int, gain: float) -> None:
-        """`state` is the function's when the trial began."""
-        _, weight = self._tried.get(prospect.id, (None, 1.0))
-        for name in self._names(prospect):
+    def note(self, prospects: Sequence[Prospect], state: int, gain: float) -> None:
+        """One function tried these together, in that `state`, and saved `gain` bytes."""
+        outlooks = [Experience.outlook(self, prospect, _NO_STATE - 1) for prospect in prospects]
+        total = Outlook(*(max(sum(column), 1e-9) for column in zip(*outlooks, strict=True)))
+        for prospect, outlook in zip(prospects, outlooks, strict=True):
+            _, weight, effects = self._tried.get(prospect.id, _UNTRIED)
+            earned = max(gain, 0) * outlook.gain / total.gain
+            blame = bool(gain) * outlook.effects / total.effects
+            expected = (weight * prospect.prior.gain, min(effects * prospect.prior.effects, 1))
             # One lucky function says little about the others.
-            self._tallies[name][0] += min(max(gain, 0), _KNOB_PRIOR / 2 + 10 * prospect.prior)
-            self._tallies[name][1] += weight * prospect.prior
-        if gain > 0:  # and if a rival took its place, it is worth another try
-            weight = gain / 2 / prospect.prior
-        elif gain < 0:
-            weight *= _AFTER_LOSS / (1 - gain / _LOSS_SCALE)
-        else:
-            weight *= _AFTER_NO_EFFECT
-        self._tried[prospect.id] = (state, weight)
+            found = (min(earned, _KNOB_PRIOR.gain / 2 + 10 * prospect.prior.gain), blame)
+            for name in (f"={prospect.knob}", parse_knob(prospect.knob).family, str(prospect.key)):
+                tally = self._tallies[name]
+                tally[:] = map(sum, zip(tally, (*found, *expected), strict=True))
+            if gain > 0:  # and if a rival took its place, it is worth another try
+                weight = earned / 2 / prospect.prior.gain
+            elif gain < 0:
+                own = _AFTER_LOSS / (1 - gain / _LOSS_SCALE)
+                weight *= blame * own + (1 - blame) * _MASKED
+            else:
+                weight *= _AFTER_NO_EFFECT
+            effects = _SURE * blame / prospect.prior.effects if gain else effects * _AFTER_NO_EFFECT
+            is_settled = gain >= 0 or len(prospects) == 1
+            self._tried[prospect.id] = (state if is_settled else _NO_STATE, weight, effects)
+        self._factors.clear()
 
     def note_taken(self, prospect: Prospect, state: int) -> None:
         """Undoing it is pointless in the `state` that it led to, and unlikely to pay later."""
-        self._tried[prospect.id] = (state, _AFTER_NO_EFFECT)
+        self._tried[prospect.id] = (state, _AFTER_NO_EFFECT, self._tried[prospect.id][2])
 
     def note_refused(self, prospect: Prospect) -> None:
-        self._tried[prospect.id] = (0, 0.0)
+        self._tried[prospect.id] = (_NO_STATE, 0.0, 1.0)
 
     def saved(self) -> dict[str, NDArray[Any]]:
-        rows = [(key, *rest) for key, rest in self._tried.items()]
         return {
-            "tried": np.array(rows, _TRIED),
+            "tried": np.array([(key, *rest) for key, rest in self._tried.items()], _TRIED),
             "names": np.array([*self._tallies], np.str_),
-            "tallies": np.array([*self._tallies.values()]).reshape(-1, 2),
+            "tallies": np.array([*self._tallies.values()]).reshape(-1, 4),
         }
 
     def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         """The inverse of `saved`."""
-        self._tried = {key: (state, weight) for key, state, weight in arrays["tried"].tolist()}
+        self._tried = {row[0]: row[1:] for row in arrays["tried"].tolist()}
         self._tallies.update(zip(arrays["names"].tolist(), arrays["tallies"].tolist(), strict=True))
 
-    def _names(self, prospect: Prospect) -> tuple[str, str, str]:
-        return f"={prospect.knob}", parse_knob(prospect.knob).family, str(prospect.key)
+    def _of_knob(self, knob: str) -> Outlook:
+        if knob not in self._factors:
+            family = self._ratio(parse_knob(knob).family, _KNOB_PRIOR, Outlook(1, 1))
+            self._factors[knob] = self._ratio(f"={knob}", _KNOB_PRIOR, family)
+        return self._factors[knob]
 
-    def _factor(self, prospect: Prospect) -> float:
-        knob, family, function = (self._tallies.get(n, (0, 0)) for n in self._names(prospect))
-        of_family = (family[0] + _KNOB_PRIOR) / (family[1] + _KNOB_PRIOR)
-        of_knob = (knob[0] + _KNOB_PRIOR * of_family) / (knob[1] + _KNOB_PRIOR)
-        return of_knob * ((function[0] + _FUNCTION_PRIOR) / (function[1] + _FUNCTION_PRIOR)) ** 0.5
+    def _of_function(self, key: int) -> Outlook:
+        if key not in self._factors:
+            ratio = self._ratio(str(key), _FUNCTION_PRIOR, Outlook(1, 1))
+            self._factors[key] = Outlook(*map(math.sqrt, ratio))
+        return self._factors[key]
+
+    def _ratio(self, name: str, prior: Outlook, usual: Outlook) -> Outlook:
+        """What was found over what was expected, as if `prior` more had gone as `usual`."""
+        tally = self._tallies.get(name, (0, 0, 0, 0))
+        return Outlook(
+            *((tally[i] + prior[i] * usual[i]) / (tally[i + 2] + prior[i]) for i in range(2))
+        )

@@ -11,41 +11,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.features.functions import FUNCTION_FEATURES
-from compiler_opt.features.spec import REWARD
+from compiler_opt.features.spec import REWARD, Feature, Source
 from compiler_opt.features.trace import Episode, TraceReader, write_trace
-from compiler_opt.learn.passes.prospects import Prospect
+from compiler_opt.learn.passes.trials import Measured
+
+_TRY = Feature("try", Source.PLUGIN)  # a number that the knobs tried together share
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """A row for each time that a function tried a knob."""
+    """A row for each knob of each try."""
 
     values: NDArray[np.float32]  # of FUNCTION_FEATURES
     knobs: NDArray[np.str_]
     added: NDArray[np.bool_]  # if not, the function had the knob and tried doing without
-    gains: NDArray[np.float32]  # the bytes that the try saved
+    gains: NDArray[np.float32]  # the bytes that the whole try saved
     traces: NDArray[np.int64]  # the index of its trace
+    tries: NDArray[np.int64]  # its number in that trace
 
 
-def write_samples(path: Path, measured: Iterable[tuple[Prospect, float, bool]]) -> None:
-    """`measured` is as in `Trials`."""
+def write_samples(path: Path, measured: Iterable[Measured]) -> None:
     by_knob = collections.defaultdict(list)
-    for prospect, gain, added in measured:
-        by_knob[prospect.knob].append((prospect.visit.features, gain, added))
+    for number, (prospects, had, gain) in enumerate(measured):
+        for prospect in prospects:
+            values = np.append(prospect.visit.features, np.float32(number))
+            by_knob[prospect.knob].append((values, prospect.knob in had, gain))
 
     def episodes() -> Iterator[Episode]:
         for knob, rows in sorted(by_knob.items()):
-            values, gains, added = map(np.array, zip(*rows, strict=True))
-            yield Episode(knob, values, ~added, added, gains[:, None].astype(np.float32))
+            values, had, gains = map(np.array, zip(*rows, strict=True))
+            yield Episode(knob, values, had, ~had, gains[:, None].astype(np.float32))
 
-    write_trace(path, FUNCTION_FEATURES, episodes())
+    write_trace(path, (*FUNCTION_FEATURES, _TRY), episodes())
 
 
 def read_samples(paths: Sequence[Path]) -> Samples:
     parts = []
     for index, reader in enumerate(map(TraceReader, paths)):
-        episodes = reader.read((*FUNCTION_FEATURES, REWARD))
+        episodes = reader.read((*FUNCTION_FEATURES, _TRY, REWARD))
         for knob, (rows, added) in zip(reader.modules(), episodes, strict=True):
             knobs, traces = np.full(len(rows), knob), np.full(len(rows), index)
-            parts.append((rows[:, :-1], knobs, added, rows[:, -1], traces))
+            parts.append((rows[:, :-2], knobs, added, rows[:, -1], traces, rows[:, -2].astype(int)))
     return Samples(*map(np.concatenate, zip(*parts, strict=True)))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 
-from compiler_opt.learn.passes.prospects import Experience, Prospect
-from compiler_opt.learn.passes.trials import Trials, surveyed
+from compiler_opt.learn.passes.prospects import Experience, Outlook, Prospect
+from compiler_opt.learn.passes.trials import Measured, Trials, surveyed
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder
@@ -18,26 +19,27 @@ _COMPILE_SHARE = 0.25  # of the trials under LTO, where the compiles' knobs cost
 
 
 class _Curiosity(Experience):
-    """Draws knobs by chance, in proportion to the square root of what is expected of them."""
+    """Draws knobs by chance, with a leaning to those of which more is expected."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
         self._seed = seed
 
-    def expectation(self, prospect: Prospect, state: int) -> float:
+    def outlook(self, prospect: Prospect, state: int) -> Outlook:
+        gain, effects = super().outlook(prospect, state)
         draw = (zlib.crc32(b"%d %d" % (prospect.id, self._seed)) + 1) / (2**32 + 1)
-        return math.sqrt(super().expectation(prospect, state)) / -math.log(draw)
+        return Outlook(math.sqrt(gain * effects) / -math.log(draw), effects)
 
 
 def sample(
     builder: Builder, policy: Policy, builds: Sequence[Build], count: int, seed: int
-) -> Iterator[tuple[Prospect, float, bool]]:
-    """What `count` trials measure, each a departure from `policy`, as in `Trials.measured`."""
+) -> Iterator[Measured]:
+    """What `count` trials measure, each a departure from `policy`."""
     survey, early = surveyed(builder, policy, builds), round(count * _COMPILE_SHARE)
     has_lto = any(build.has_lto for build in builds)
     shares = {STAGES[:1]: early, STAGES[1:]: count - early} if has_lto else {STAGES: count}
     for stages, left in shares.items():
-        trials = Trials(builder, policy, survey, _Curiosity(seed), 3 * left, stages)
+        trials = Trials(builder, policy, survey, _Curiosity(seed), sys.maxsize, stages)
         while left and (done := trials.run(min(left, _AT_ONCE), keep=False)):
             left -= done
         yield from trials.measured

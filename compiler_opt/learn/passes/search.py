@@ -22,6 +22,7 @@ from compiler_opt.toolchain.knobs import families, toggled
 from compiler_opt.toolchain.survey import feature_names
 
 _LINKS_AT_ONCE = 4  # trials that start from the same knobs; compiles need no such company
+_KNOBS_A_TRIAL = 6  # about as many as a function tries at once
 _REPAIRS = 3  # builds that take back knobs to which a safety rule objects
 
 
@@ -78,7 +79,7 @@ def search_passes(
     `survey` is one under `policy`, and `baseline` the plain build, by which the rules are checked.
     """
     budget, build = builder.budget, build_cost([b.project for b in survey])
-    trials = Trials(builder, policy, survey, experience, width=count)
+    trials = Trials(builder, policy, survey, experience, width=_KNOBS_A_TRIAL * count)
     at_once = _LINKS_AT_ONCE if any(b.has_lto for b in survey) else 1
     with budget.reserving(build):
         until = budget.spent + count * trial_cost(survey)
@@ -97,8 +98,8 @@ def search_passes(
         if not objections:
             return found, builds
         refused = {id(one) for objection in objections for one in _causes(objection, taken)}
-        for one in (one for one in taken if id(one) in refused):
-            experience.note_refused(one.offer.prospect)
+        for prospect in (p for one in taken if id(one) in refused for p in one.offer.prospects):
+            experience.note_refused(prospect)
         taken = [one for one in taken if id(one) not in refused]
     return policy, survey
 

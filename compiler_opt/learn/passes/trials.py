@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from compiler_opt.learn.passes.credit import Cluster, Sizes, clusters
-from compiler_opt.learn.passes.planning import Offer, Place, Trial, plan
+from compiler_opt.learn.passes.planning import Offer, Place, Subject, Trial, offers_of, plan, promise
 from compiler_opt.learn.passes.prospects import (
     Experience,
+    Outlook,
     Prospect,
     expected_rates,
     function_of,
@@ -46,10 +47,18 @@ def surveyed(builder: Builder, policy: Policy, builds: Sequence[Build]) -> list[
 
 
 class Taken(NamedTuple):
-    """A knob that paid."""
+    """Knobs that paid."""
 
     offer: Offer
     cluster: Cluster
+
+
+class Measured(NamedTuple):
+    """What one function saved by trying these knobs together."""
+
+    prospects: tuple[Prospect, ...]
+    had: frozenset[str]  # its knobs before; a try takes away those that it has
+    gain: float
 
 
 class Trials:
@@ -72,8 +81,7 @@ class Trials:
         self._sizes = Sizes.of(builds)
         self._holders = self._sizes.holders()
         self.taken: list[Taken] = []
-        # Each knob whose own gain is known, and whether that was from adding it or taking it away.
-        self.measured: list[tuple[Prospect, float, bool]] = []
+        self.measured: list[Measured] = []
         self._stale: set[Place] = set()  # modules of `_builds` that lack what was taken
 
         modules: dict[tuple[Function, str], set[Place]] = collections.defaultdict(set)
@@ -88,26 +96,20 @@ class Trials:
         self._first = chosen | self._entries  # each function's knobs in the survey
         self._knobs = dict(self._first)
 
-        best: dict[Function, list[Offer]] = collections.defaultdict(list)
+        self._prospects: dict[Subject, list[Prospect]] = collections.defaultdict(list)
         rates = expected_rates([*seen.values()], self._passes.network)
         for ((function, stage), visit), own in zip(seen.items(), rates, strict=True):
-            key, places = name_key(visit.name), frozenset(modules[function, stage])
+            key = name_key(visit.name)
             if stage in stages and (reach := self._reach(key, stage)):
-                state = self._state(function, key)
-                offers = (
-                    Offer(experience.expectation(prospect, state), prospect, reach, places)
-                    for prospect in prospects_of(visit, self._knobs.get(function, _NONE), own)
-                )
-                best[function] = heapq.nlargest(width, [*best[function], *offers], _expected)
-        self._offers = [offer for own in best.values() for offer in own]
+                subject = Subject(function, key, reach, frozenset(modules[function, stage]))
+                more = prospects_of(visit, self._knobs.get(function, _NONE), own)
+                outlooks = self._outlooks(subject, [*self._prospects[subject], *more])
+                best = heapq.nlargest(width, outlooks, lambda pair: promise(pair[1]))
+                self._prospects[subject] = [prospect for prospect, _ in best]
 
     def entries(self, taken: Iterable[Taken]) -> dict[Function, frozenset[str]]:
         """The policy's entries, with these knobs."""
-        found: dict[Function, frozenset[str]] = {}
-        for prospect in (one.offer.prospect for one in taken):
-            knobs = found.get(prospect.function, self._first.get(prospect.function, _NONE))
-            found[prospect.function] = toggled(knobs, prospect.knob)
-        return self._entries | found
+        return self._entries | _toggled(self._first, (one.offer for one in taken))
 
     def run(self, count: int, keep: bool = True) -> int:
         """Does up to `count` trials at once, as the budget allows. Returns how many it did.
@@ -115,12 +117,10 @@ class Trials:
         Unless it is to `keep` what pays, every trial starts from the survey.
         """
         links = sum(link_cost(build.project) for build in self._builds)
-        keys = {offer.prospect.function: offer.prospect.key for offer in self._offers}
-        state = {function: self._state(function, key) for function, key in keys.items()}
         offers = [
-            offer._replace(expected=expected)
-            for offer in self._offers
-            if (expected := self._experience.expectation(p := offer.prospect, state[p.function]))
+            offer
+            for subject, prospects in self._prospects.items()
+            for offer in offers_of(subject, self._outlooks(subject, prospects), count)
         ]
         trials = [t for t in plan(offers, count, links) if t.expected >= _LEAST_EXPECTED]
         left = self._builder.budget.left - len(self._stale) * bool(links)
@@ -129,7 +129,7 @@ class Trials:
             self._refresh()
         outcomes = []
         for trial, builds in zip(trials, self._built(trials), strict=True):
-            outcomes += self._outcomes(trial, builds, state)
+            outcomes += self._outcomes(trial, builds)
         done: set[int] = set()
         for cluster, offers, sizes in sorted(outcomes, key=lambda outcome: -outcome[0].gain):
             if keep and cluster.gain >= _LEAST_GAIN and done.isdisjoint(cluster.members):
@@ -143,13 +143,19 @@ class Trials:
         holders = self._holders.get(key, frozenset())
         return holders if len(holders) <= _MOST_HOLDERS else frozenset()
 
-    def _state(self, function: Function, key: int) -> int:
-        size = sum(self._sizes.bytes.get(holder, 0) for holder in sorted(self._holders[key]))
-        return zlib.crc32(ascii((round(size), sorted(self._knobs.get(function, ())))).encode())
+    def _state(self, subject: Subject) -> int:
+        size = sum(self._sizes.bytes.get(key, 0) for key in sorted(self._holders[subject.key]))
+        knobs = sorted(self._knobs.get(subject.function, ()))
+        return zlib.crc32(ascii((round(size), knobs)).encode())
+
+    def _outlooks(
+        self, subject: Subject, prospects: Sequence[Prospect]
+    ) -> list[tuple[Prospect, Outlook]]:
+        state = self._state(subject)
+        return [(prospect, self._experience.outlook(prospect, state)) for prospect in prospects]
 
     def _with(self, offers: Sequence[Offer]) -> dict[Function, frozenset[str]]:
-        tried = (offer.prospect for offer in offers)
-        return {p.function: toggled(self._knobs.get(p.function, _NONE), p.knob) for p in tried}
+        return _toggled(self._knobs, offers)
 
     def _advisor(self, more: Entries) -> Advisor:
         entries = {**self.entries(self.taken), **more}
@@ -181,36 +187,41 @@ class Trials:
         list(results)  # which lets the builder finish
 
     def _outcomes(
-        self, trial: Trial, builds: Sequence[Build], state: Mapping[Function, int]
+        self, trial: Trial, builds: Sequence[Build]
     ) -> Iterator[tuple[Cluster, list[Offer], Sizes]]:
         if any(build.link_error for build in builds):
-            for offer in trial.offers:
-                self._experience.note(offer.prospect, state[offer.prospect.function], 0)
+            for subject, prospects, _ in trial.offers:
+                self._experience.note(prospects, self._state(subject), 0)
             return
-        sizes, by_key = Sizes.of(builds), {offer.prospect.key: offer for offer in trial.offers}
-        reach = {key: offer.reach for key, offer in by_key.items()}
+        sizes, by_key = Sizes.of(builds), {offer.subject.key: offer for offer in trial.offers}
+        reach = {key: offer.subject.reach for key, offer in by_key.items()}
         for cluster in clusters(self._sizes, sizes, reach, self._holders):
             offers = [by_key[key] for key in cluster.tried]
             gain = cluster.gain / len(offers) if abs(cluster.gain) >= _LEAST_GAIN else 0
-            for prospect in (offer.prospect for offer in offers):
-                self._experience.note(prospect, state[prospect.function], gain)
+            for subject, prospects, _ in offers:
+                self._experience.note(prospects, self._state(subject), gain)
                 if len(offers) == 1:
-                    added = prospect.knob not in self._knobs.get(prospect.function, ())
-                    self.measured.append((prospect, gain, added))
+                    had = self._knobs.get(subject.function, _NONE)
+                    self.measured.append(Measured(prospects, had, gain))
             yield cluster, offers, sizes
 
     def _keep(self, cluster: Cluster, offers: Sequence[Offer], sizes: Sizes) -> None:
         self._knobs |= self._with(offers)
         self._sizes.take(sizes, cluster.members)
         for offer in offers:
-            prospect = offer.prospect
-            self._stale |= offer.modules
+            self._stale |= offer.subject.modules
             self.taken.append(Taken(offer, cluster))
-            self._experience.note_taken(prospect, self._state(prospect.function, prospect.key))
+            for prospect in offer.prospects:
+                self._experience.note_taken(prospect, self._state(offer.subject))
 
 
-def _expected(offer: Offer) -> float:
-    return offer.expected
+def _toggled(knobs: Entries, offers: Iterable[Offer]) -> dict[Function, frozenset[str]]:
+    """The knobs of the functions that make these offers, once the offers are taken."""
+    found: dict[Function, frozenset[str]] = {}
+    for prospect in (prospect for offer in offers for prospect in offer.prospects):
+        own = found.get(prospect.function, knobs.get(prospect.function, _NONE))
+        found[prospect.function] = toggled(own, prospect.knob)
+    return found
 
 
 def _cost(trials: Sequence[Trial], links: int) -> int:
