@@ -1,34 +1,40 @@
-"""Fits the network that chooses and ranks knobs to the gains that were measured."""
+"""Fits the network that chooses and ranks knobs to the gains that were measured.
+
+For each knob it learns three figures for an instruction: the bytes that having the knob saves, the
+bytes that trying it gains, and the effects that it has. Each adds up over the knobs of a try.
+"""
 
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.features.functions import FUNCTION_FEATURES, INSTRUCTIONS
 from compiler_opt.features.quantiles import Vocabulary
+from compiler_opt.learn.passes.prospects import UNDOING, UNKNOWN
 from compiler_opt.learn.passes.samples import Samples
-from compiler_opt.policy.dense import Layer, new_network
+from compiler_opt.policy.dense import Layer, Network, new_network
 from compiler_opt.policy.passes import PassNetwork, may_be_chosen_unseen
 from compiler_opt.quiet_tf import keras, tf
 from compiler_opt.toolchain.knobs import parse_knob
 
-_PERCENT = 100  # gains are fitted in bytes for a hundred instructions
-_LEAST_SAMPLES = 20  # for one run of a pass to get a rank of its own
+_PERCENT = 100  # the saving is fitted in bytes for a hundred instructions
+_LEAST_SAMPLES = 30  # for one run of a pass to get a rank of its own
 _FOLDS = 4
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Fitting:
     hidden: int = 32
-    steps: int = 300
+    steps: int = 600
+    batch: int = 2048  # tries
     learning_rate: float = 0.01
     noise: float = 0.2  # on each input
-    decay: float = 3.0  # the weight of the squared weights, against the loss of one sample
+    decay: float = 5.0  # the weight of the squared weights, against the loss of one try
     margin: float = 0.1  # bytes for a hundred instructions that a knob must promise to be chosen
     evidence: float = 1.5  # standard errors by which choosing a knob must pay on unseen projects
 
@@ -37,46 +43,59 @@ def fit_passes(
     samples: Samples, projects: Sequence[str], vocabulary: Vocabulary, fitting: Fitting = Fitting()
 ) -> PassNetwork:
     """`projects` names the project of each trace. A knob is chosen only if that pays on others."""
+    counts = collections.Counter(samples.knobs.tolist())
+    common = {knob for knob, count in counts.items() if count >= _LEAST_SAMPLES}
+    ranks = sorted(common | {parse_knob(knob).kind for knob in counts})
     folds = np.unique(projects, return_inverse=True)[1][samples.traces] % _FOLDS
-    candidates = sorted(filter(may_be_chosen_unseen, set(samples.knobs.tolist())))
     paid = np.zeros(len(folds))
     for unseen in (folds == fold for fold in np.unique(folds) if np.ptp(folds)):
-        network = _fit(_only(samples, ~unseen), candidates, vocabulary, fitting)
-        paid[unseen] = _paid(network, _only(samples, unseen))
-    best: dict[str, tuple[float, str]] = {}  # of the knobs that overrule one another
-    for knob in candidates:
-        own = paid[samples.knobs == knob]
+        network = _fit(samples.only(~unseen), ranks, vocabulary, fitting)
+        paid[unseen] = _paid(network, samples.only(unseen), ranks, fitting.margin)
+    best: dict[str, tuple[float, str]] = {}  # by topic
+    for knob in filter(may_be_chosen_unseen, sorted(common)):
+        own, topic = paid[samples.knobs == knob], parse_knob(knob).topic
         if own.sum() > fitting.evidence * np.linalg.norm(own):
-            subject = parse_knob(knob).family.partition("=")[0]
-            best[subject] = max(best.get(subject, (0, "")), (own.mean(), knob))
-    return _fit(samples, sorted(knob for _, knob in best.values()), vocabulary, fitting)
+            best[topic] = max(best.get(topic, (0, "")), (own.mean(), knob))
+    chooses = sorted(knob for _, knob in best.values())
 
-
-def _only(samples: Samples, rows: NDArray[np.bool_]) -> Samples:
-    return Samples(*(getattr(samples, field.name)[rows] for field in fields(samples)))
+    network = _fit(samples, ranks, vocabulary, fitting)
+    hidden, last = network.layers
+    outputs = [3 * ranks.index(knob) for knob in chooses]
+    outputs += [output for output in range(3 * len(ranks)) if output % 3]
+    margins = np.float32(fitting.margin) * (np.arange(len(outputs)) < len(chooses))
+    last = Layer(np.ascontiguousarray(last.kernel[:, outputs]), last.bias[outputs] - margins)
+    parts = (network.features, network.vocabulary, (hidden, last), network.unused)
+    return PassNetwork(*parts, tuple(chooses), tuple(ranks))
 
 
 def _gains(samples: Samples) -> NDArray[np.float32]:
     """A rare windfall, or disaster, says little about other functions, so each is capped."""
-    cap = 8 + samples.values[:, INSTRUCTIONS] / 5
+    cap = 8 + samples.values[:, INSTRUCTIONS] / 10
     return np.clip(samples.gains, -cap, cap)
 
 
-def _worth(samples: Samples) -> NDArray[np.float32]:
-    """The bytes saved by having the knob."""
-    return np.where(samples.added, _gains(samples), -_gains(samples))
+def _columns(samples: Samples, ranks: Sequence[str]) -> NDArray[np.int64]:
+    at = {knob: index for index, knob in enumerate(ranks)}
+    return np.array([at[k if k in at else parse_knob(k).kind] for k in samples.knobs.tolist()])
 
 
-def _paid(network: PassNetwork, samples: Samples) -> NDArray[np.float32]:
-    """For each sample, what the network's choice saves."""
-    columns = _indexes(samples.knobs.tolist(), network.chooses)
-    scores = network.scores(samples.values)[np.arange(len(columns)), columns]
-    return np.where((columns >= 0) & (scores > 0), _worth(samples), 0)
+def _inputs(network: Network, samples: Samples) -> NDArray[np.float32]:
+    used = [index for index, f in enumerate(FUNCTION_FEATURES) if f.name not in network.unused]
+    return network.preprocess(samples.values[:, used])
 
 
-def _indexes(wanted: Sequence[str], among: Sequence[str]) -> NDArray[np.int64]:
-    position = {knob: index for index, knob in enumerate(among)}
-    return np.array([position.get(knob, -1) for knob in wanted])
+def _paid(
+    network: Network, samples: Samples, ranks: Sequence[str], margin: float
+) -> NDArray[np.float64]:
+    """What the network's choice saves in each row, after what it expects of the rest of the try."""
+    first, last = network.layers
+    hidden = np.maximum(_inputs(network, samples) @ first.kernel + first.bias, 0)
+    outputs = 3 * _columns(samples, ranks)
+    rates = (hidden * last.kernel.T[outputs]).sum(axis=1) + last.bias[outputs]
+    signs, tries = np.where(samples.added, 1, -1), samples.try_numbers()
+    expected = signs * rates * samples.values[:, INSTRUCTIONS] / _PERCENT
+    others = np.bincount(tries, expected)[tries] - expected
+    return np.where(rates > margin, signs * (_gains(samples) - others), 0)
 
 
 def _relatives(knobs: Sequence[str]) -> NDArray[np.float32]:
@@ -86,60 +105,64 @@ def _relatives(knobs: Sequence[str]) -> NDArray[np.float32]:
         for text, k in zip(knobs, map(parse_knob, knobs), strict=True)
     ]
     names = sorted({name for own in groups for name in own})
-    rows = [np.isin(names, own) for own in groups]
-    return np.array(rows, np.float32).reshape(len(knobs), len(names))
+    return np.array([np.isin(names, own) for own in groups], np.float32)
 
 
 def _fit(
-    samples: Samples, chooses: Sequence[str], vocabulary: Vocabulary, fitting: Fitting
-) -> PassNetwork:
-    """Least squares for the knobs to choose, and a Poisson loss for the gains of trying one."""
-    counts = collections.Counter(samples.knobs.tolist())
-    named = {k: k if n >= _LEAST_SAMPLES else parse_knob(k).kind for k, n in counts.items()}
-    ranks = sorted({*named.values(), *(parse_knob(knob).kind for knob in counts)})
-    chosen = _indexes(samples.knobs.tolist(), chooses)
-    ranked = _indexes([named[knob] for knob in samples.knobs.tolist()], ranks)
-
+    samples: Samples, ranks: Sequence[str], vocabulary: Vocabulary, fitting: Fitting
+) -> Network:
+    """A network with three outputs for each of `ranks`. The last two are logarithms."""
     start = new_network(FUNCTION_FEATURES, vocabulary, 0, [fitting.hidden])
-    used = [index for index, f in enumerate(FUNCTION_FEATURES) if f.name not in start.unused]
-    inputs = start.preprocess(samples.values[:, used])
-    sizes = samples.values[:, INSTRUCTIONS] / _PERCENT
+    tries = samples.try_numbers()
+    order, lengths = np.argsort(tries, kind="stable"), np.bincount(tries)
+    rows_of = tf.RaggedTensor.from_row_lengths(order, lengths)
+    leaders = order[np.cumsum(lengths) - lengths]
+    sizes = samples.values[:, INSTRUCTIONS]
     # Small and large projects count more nearly alike than their numbers of functions do.
-    weights = np.bincount(samples.traces)[samples.traces].astype(np.float32) ** -0.5
-    weights /= weights.mean()
-    found, worth = np.maximum(_gains(samples), 0) * samples.added, _worth(samples)
-    usual = np.log(max(found.sum(), 1) / sizes.sum())
+    weights = np.bincount(samples.traces[leaders])[samples.traces[leaders]] ** -0.5
+    by_try = [_gains(samples)[leaders], sizes[leaders], weights / weights.mean()]
+    by_row = [sizes, np.where(samples.added, 1, -1), np.where(samples.added, 1, UNDOING)]
+    of_tries, of_rows = (tf.constant(np.stack(x, 1), tf.float32) for x in (by_try, by_row))
+    inputs, columns = tf.constant(_inputs(start, samples)), _columns(samples, ranks)
 
-    first = [tf.Variable(start.layers[0].kernel), tf.Variable(start.layers[0].bias)]
-    groups = [_relatives(chooses), _relatives(ranks)]
-    heads = [tf.Variable(tf.zeros([own.shape[1], fitting.hidden + 1])) for own in groups]
-    optimiser = keras.optimizers.legacy.Adam(
-        keras.optimizers.schedules.CosineDecay(fitting.learning_rate, fitting.steps)
-    )
+    kernel, bias = tf.Variable(start.layers[0].kernel), tf.Variable(start.layers[0].bias)
+    groups = _relatives(ranks)
+    heads = tf.Variable(tf.zeros([groups.shape[1], 3, fitting.hidden + 1]))
+    usual = np.array([0, *np.log(UNKNOWN)], np.float32)
     random = tf.random.Generator.from_seed(0)
 
     def loss() -> tf.Tensor:
-        noisy = inputs + random.normal(inputs.shape, stddev=fitting.noise)
-        hidden = tf.pad(tf.nn.relu(noisy @ first[0] + first[1]), [[0, 0], [0, 1]], "CONSTANT", 1)
-        choice, rank = (
-            tf.reduce_sum(hidden * tf.gather(tf.pad(own @ head, [[1, 0], [0, 0]]), column + 1), 1)
-            for own, head, column in zip(groups, heads, (chosen, ranked), strict=True)
-        )
-        missed = np.float32(chosen >= 0) * tf.square(worth - sizes * choice) / (4 + 16 * sizes)
-        poisson = np.float32(samples.added) * (sizes * tf.exp(rank + usual) - found * rank) / 4
-        squares = [first[0], *(head[:, :-1] for head in heads), *(h[:, -1] / 4 for h in heads)]
-        penalty = fitting.decay * tf.add_n([tf.reduce_sum(tf.square(x)) for x in squares])
-        return (tf.reduce_sum(weights * (missed + poisson)) + penalty) / len(sizes)
+        drawn = random.uniform([fitting.batch], 0, len(lengths), tf.int32)
+        batch = tf.gather(rows_of, drawn)
+        gain, try_size, weight = tf.unstack(tf.gather(of_tries, drawn), 3, axis=1)
+        size, sign, share = tf.unstack(tf.gather(of_rows, batch.values), 3, axis=1)
 
-    step = tf.function(lambda: optimiser.minimize(loss, [*first, *heads]), autograph=False)
+        def total(x: tf.Tensor) -> tf.Tensor:
+            return tf.math.segment_sum(x, batch.value_rowids())
+
+        seen = tf.gather(inputs, batch.values)
+        seen += random.normal(tf.shape(seen), stddev=fitting.noise)
+        hidden = tf.pad(tf.nn.relu(seen @ kernel + bias), [[0, 0], [0, 1]], constant_values=1)
+        own = tf.gather(tf.tensordot(groups, heads, 1), tf.gather(columns, batch.values))
+        saving, gains, effects = tf.unstack(tf.einsum("rh,roh->ro", hidden, own) + usual, 3, axis=1)
+        effects = size * tf.exp(tf.minimum(effects, 0))
+        in_all = total(effects) + 1e-6
+        rivals = tf.stop_gradient(tf.gather(in_all, batch.value_rowids()) - effects)
+        hoped = total(share * size * tf.exp(tf.minimum(gains, 0) - rivals / 2)) + 1e-6
+
+        bernoulli = tf.where(gain == 0, in_all, -tf.math.log(-tf.math.expm1(-in_all)))
+        poisson = (hoped - tf.maximum(gain, 0) * tf.math.log(hoped)) / (3 + try_size / 100)
+        variance = tf.stop_gradient(tf.minimum(in_all, 1) + 0.1) * (16 + try_size / 4)
+        squared = tf.square(gain - total(sign * size * saving) / _PERCENT) / (2 * variance)
+        squares = sum(map(tf.nn.l2_loss, (kernel, heads[..., :-1], heads[..., -1] / 2)))
+        fit = tf.reduce_mean(weight * (bernoulli + poisson + squared))
+        return fit + 2 * fitting.decay * squares / len(lengths)
+
+    rate = keras.optimizers.schedules.CosineDecay(fitting.learning_rate, fitting.steps)
+    optimiser = keras.optimizers.legacy.Adam(rate)
+    step = tf.function(lambda: optimiser.minimize(loss, [kernel, bias, heads]), autograph=False)
     for _ in range(fitting.steps):
         step()
-    last = np.vstack([own @ head.numpy() for own, head in zip(groups, heads, strict=True)]).T
-    shift = np.repeat([-fitting.margin, usual - np.log(_PERCENT)], [len(chooses), len(ranks)])
-    layers = (
-        Layer(first[0].numpy(), first[1].numpy()),
-        Layer(np.ascontiguousarray(last[:-1]), (last[-1] + shift).astype(np.float32)),
-    )
-    return PassNetwork(
-        start.features, start.vocabulary, layers, start.unused, tuple(chooses), tuple(ranks)
-    )
+    last = np.tensordot(groups, heads.numpy(), 1).reshape(3 * len(ranks), -1).T
+    scores = Layer(last[:-1], last[-1] + np.tile(usual, len(ranks)))
+    return dataclasses.replace(start, layers=(Layer(kernel.numpy(), bias.numpy()), scores))

@@ -26,7 +26,7 @@ class Outlook(NamedTuple):
     effects: float  # the function's size stays as it is with a chance of exp(-effects)
 
 
-_UNKNOWN = Outlook(0.0015, 0.001)  # for an instruction, from a knob of which nothing is known
+UNKNOWN = Outlook(0.0015, 0.001)  # for an instruction, from a knob of which nothing is known
 # How much must be expected of a knob, or of a function, before its own results count half.
 _KNOB_PRIOR, _FUNCTION_PRIOR = Outlook(25, 3), Outlook(12, 2)
 # What is left of the outlook of a knob that failed, once its function has changed.
@@ -34,7 +34,7 @@ _AFTER_NO_EFFECT, _AFTER_LOSS = 0.1, 0.2
 _MASKED = 0.6  # the chance that one knob's loss outweighs another's gain
 _LOSS_SCALE = 6.0  # bytes; a larger loss is less likely to turn into a gain
 _SURE = 1.5  # the effects of a knob that has been seen to have some
-_UNDOING = 0.5  # of the gain from adding a knob: that from taking it away again
+UNDOING = 0.5  # of the gain from adding a knob: that from taking it away again
 _TRIED = np.dtype([("id", "<u8"), ("state", "<i8"), ("gain", "<f8"), ("effects", "<f8")])
 _NO_STATE = -1
 _UNTRIED = (_NO_STATE, 1.0, 1.0)
@@ -59,8 +59,8 @@ def prospects_of(
     key, size = name_key(visit.name), float(visit.features[INSTRUCTIONS])
     function, has = function_of(visit), {k for k in knobs if parse_knob(k).stage == visit.stage}
     for knob in dict.fromkeys([*visit.possible, *sorted(has)]):
-        gain, effects = rates.get(knob) or rates.get(parse_knob(knob).kind, _UNKNOWN)
-        prior = Outlook(size * gain * (_UNDOING if knob in has else 1), size * effects)
+        gain, effects = rates.get(knob) or rates.get(parse_knob(knob).kind, UNKNOWN)
+        prior = Outlook(size * gain * (UNDOING if knob in has else 1), size * effects)
         identity = key ^ zlib.crc32(knob.encode()) << 32 ^ function.fingerprint
         yield Prospect(visit, function, key, knob, prior, identity)
 

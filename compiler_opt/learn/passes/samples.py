@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,13 @@ class Samples:
     gains: NDArray[np.float32]  # the bytes that the whole try saved
     traces: NDArray[np.int64]  # the index of its trace
     tries: NDArray[np.int64]  # its number in that trace
+
+    def only(self, rows: NDArray[np.bool_]) -> Samples:
+        return Samples(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def try_numbers(self) -> NDArray[np.int64]:
+        """For each row, a number from zero on that only the rows of its try have."""
+        return np.unique(self.traces << 32 | self.tries, return_inverse=True)[1]
 
 
 def write_samples(path: Path, measured: Iterable[Measured]) -> None:
