@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder, in which `run` can go on (default: out/run)",
     )
     options.add_link_round(parser)
+    options.add_passes(parser)
     options.add_cold_only(parser)
     options.add_frame_growth(parser, "256")
     options.add_icf(parser)
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.run.commands import adapt
 
-    names = ("icf", "max_frame_growth", "link_round", "cold_only", "force")
+    names = ("icf", "max_frame_growth", "link_round", "passes", "cold_only", "force")
     result = adapt(
         arguments.source,
         arguments.out,

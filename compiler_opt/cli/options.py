@@ -95,6 +95,15 @@ def add_link_round(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_passes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-passes",
+        dest="passes",
+        action="store_false",
+        help="decide only on inlining, and leave LLVM's other passes as they are",
+    )
+
+
 def add_cold_only(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cold-only",

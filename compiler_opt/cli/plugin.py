@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_frame_argument(parser)
     options.add_link_round(parser)
+    options.add_passes(parser)
     options.add_cold_only(parser)
     options.add_common(parser)
 
@@ -45,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.out,
         max_frame_growth=arguments.max_frame_growth,
         link_round=arguments.link_round,
+        passes=arguments.passes,
         cold_only=arguments.cold_only,
         force=arguments.force,
         workers=options.workers(arguments),

@@ -36,6 +36,7 @@ def add_budget_arguments(
         help="the bytes to save: of the binary (default), or of the object files",
     )
     options.add_frame_growth(parser, "256, or that of the policy being tuned")
+    options.add_passes(parser)
     options.add_icf(parser)
     options.add_common(parser, cluster=True)
 
@@ -48,6 +49,7 @@ def budget_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "icf",
         "seed",
         "max_frame_growth",
+        "passes",
         "force",
         "gin_files",
         "gin_bindings",

@@ -68,6 +68,7 @@ def plugin(
     *,
     max_frame_growth: int | None = None,
     link_round: bool = True,
+    passes: bool = True,
     cold_only: bool = False,
     force: bool = False,
     workers: Workers = Workers(),
@@ -75,7 +76,8 @@ def plugin(
     """Writes the plugin `out`, and beside it a CMake module: policy.so gives policy.cmake.
 
     `max_frame_growth` replaces the policy's bound on the growth of a stack frame, in bytes.
-    `link_round=False` leaves out the round that the policy may add to a full LTO link.
+    `link_round=False` leaves out the round that the policy may add to a full LTO link, and
+    `passes=False` its choice of passes.
     `cold_only` is for -O2 and -O3 builds with a profile: the policy then decides only in the
     functions that the profile shows to be cold.
     """
@@ -87,6 +89,8 @@ def plugin(
     rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
     policy = policy if isinstance(policy, Policy) else load_policy(policy)
     policy = replace(policy, link_round=policy.link_round and link_round)
+    if not passes:
+        policy = replace(policy, passes=None)
     if cold_only:
         policy = replace(policy, cold_only=True)
     if max_frame_growth is not None:

@@ -47,7 +47,7 @@ class Episode:
     values: NDArray[np.float32]  # [decisions, columns of the features]
     default: NDArray[np.bool_]  # what the heuristic would have done
     decision: NDArray[np.bool_]
-    # The fraction of the heuristic's object bytes that was saved; or a column, with each step's own.
+    # The share of the heuristic's object bytes that was saved; or a column with each step's own.
     reward: float | NDArray[np.float32] = 0.0
 
 

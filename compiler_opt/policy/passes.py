@@ -44,9 +44,14 @@ class PassNetwork(Network):
 
     def chooser(self) -> PassNetwork | None:
         """The part that a plugin needs."""
+        return self.part(slice(len(self.chooses))) if self.chooses else None
+
+    def part(self, outputs: slice) -> PassNetwork:
+        """With just the outputs for `chooses`, or just those after them."""
         *hidden, last = self.layers
-        own = Layer(last.kernel[:, : len(self.chooses)], last.bias[: len(self.chooses)])
-        return replace(self, layers=(*hidden, own), ranks=()) if self.chooses else None
+        layers = (*hidden, Layer(last.kernel[:, outputs], last.bias[outputs]))
+        ranks = self.ranks if outputs.stop is None else ()
+        return replace(self, layers=layers, chooses=self.chooses[outputs], ranks=ranks)
 
     def scores(self, values: Floats) -> Floats:
         """[functions, FUNCTION_FEATURES] -> [functions, outputs]."""
@@ -74,6 +79,11 @@ class Passes:
         for knobs, whole in ((of_functions, False), (self.everywhere, True)):
             if odd := [knob for knob in knobs if (parse_knob(knob).stage == "build") != whole]:
                 raise ValueError(f"{odd[0]!r} is not for {'a build' if whole else 'a function'}")
+
+    def only_ranking(self) -> Passes:
+        """These, changing nothing in any build."""
+        network = self.network and self.network.part(slice(len(self.network.chooses), None))
+        return Passes(network)
 
 
 def may_be_chosen_unseen(knob: str) -> bool:

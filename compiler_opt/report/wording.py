@@ -88,6 +88,7 @@ def stages(evaluation: Evaluation) -> list[Stage]:
         "training": gains.training,
         "tuning": gains.tuning,
     }
+    saved |= {"choosing passes": gains.passes} if gains.passes else {}
     return [Stage(name, size, 100 * size / whole) for name, size in saved.items()]
 
 

@@ -116,10 +116,11 @@ class Gains:
     start: int = 0  # the policy that the run started from
     training: int = 0
     tuning: int = 0
+    passes: int = 0  # choosing each function's passes
 
     @property
     def total(self) -> int:
-        return self.link_round + self.start + self.training + self.tuning
+        return self.link_round + self.start + self.training + self.tuning + self.passes
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,8 @@ def is_worth_delivering(evaluation: Evaluation, options: Options) -> bool:
 def plain(policy: Policy) -> Policy:
     """`policy`, leaving every choice to LLVM. It keeps its network, which is not asked."""
     provenance = {**policy.provenance, "gains": msgspec.to_builtins(Gains())}
-    return dataclasses.replace(
-        policy, follows_heuristic=True, link_round=False, overrides={}, provenance=provenance
-    )
+    policy = dataclasses.replace(policy, overrides={}, passes=None, provenance=provenance)
+    return dataclasses.replace(policy, follows_heuristic=True, link_round=False)
 
 
 def is_plain(policy: Policy) -> bool:

@@ -76,6 +76,7 @@ def run(
     seed: int = 0,
     max_frame_growth: int | None = None,
     link_round: bool = True,
+    passes: bool = True,
     release: bool = True,
     cold_only: bool = False,
     extraction: Mapping[str, Any] | None = None,
@@ -104,6 +105,7 @@ def adapt(
     icf: Icf = "all",
     max_frame_growth: int | None = None,
     link_round: bool = True,
+    passes: bool = True,
     cold_only: bool = False,
     extraction: Mapping[str, Any] | None = None,
     force: bool = False,
@@ -135,6 +137,7 @@ def train(
     seed: int = 0,
     max_frame_growth: int | None = None,
     link_round: bool = True,
+    passes: bool = True,
     force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
@@ -146,7 +149,8 @@ def train(
     goes through clang. `validate` names other corpora on which to choose the best checkpoint.
     `icf` is assumed where a corpus has no link. `max_frame_growth` is the most bytes that the
     policy may add to a stack frame (by default 256). `link_round` lets it add a round of merging
-    and inlining to a full LTO link.
+    and inlining to a full LTO link. With `passes` and the extended features, the policy also
+    chooses each function's passes.
     """
     given = dict(locals())
     with _improved(Options("train", given.pop("corpora"), **given)) as loop:
@@ -165,6 +169,7 @@ def tune(
     objective: ObjectiveName = "linked",
     seed: int = 0,
     max_frame_growth: int | None = None,
+    passes: bool = True,
     force: bool = False,
     workers: Workers = Workers(),
     gin_files: Sequence[StrPath] = (),
@@ -173,7 +178,8 @@ def tune(
     """Searches the decisions of `corpora`, and leaves the tuned policy in `out`/policy.
 
     No project ends larger than under `policy`. Calling it again resumes. `max_frame_growth`
-    replaces the policy's own bound on what it adds to a stack frame.
+    replaces the policy's own bound on what it adds to a stack frame. Without `passes`, the result
+    leaves LLVM's passes as they are.
     """
     given = dict(locals())
     options = Options("tune", given.pop("corpora"), start=given.pop("policy"), **given)

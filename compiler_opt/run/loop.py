@@ -40,6 +40,7 @@ from compiler_opt.run.metrics import write_metrics
 from compiler_opt.run.repair import repaired
 from compiler_opt.run.setup import Setup, kept_for_release
 from compiler_opt.run.stages.drop_phase import DropPhase
+from compiler_opt.run.stages.passes import ChoosePasses
 from compiler_opt.run.stages.stage import Context, Stage
 from compiler_opt.run.stages.start import Start, heuristic, with_rules
 from compiler_opt.run.stages.train import Diverged, Train
@@ -60,6 +61,7 @@ def stages_of(setup: Setup) -> list[type[Stage]]:
     """The stages of this command, in the order of their first turns."""
     command = setup.options.command
     wanted: dict[type[Stage], bool] = {
+        ChoosePasses: setup.chooses_passes,
         Train: setup.options.trains,
         DropPhase: command != "tune" and phases.has_two_phases(setup.plan.judged),
         Tune: command != "adapt" and setup.tunes,

@@ -37,6 +37,7 @@ class Options:
     seed: int = 0
     max_frame_growth: int | None = None
     link_round: bool = True
+    passes: bool = True
     release: bool = False
     cold_only: bool = False
     extraction: Mapping[str, Any] | None = None

@@ -33,6 +33,7 @@ from compiler_opt.run.options import Options
 from compiler_opt.toolchain.llvm import Llvm, install_command
 
 _ADAPTING_BUILDS = 3  # the heuristic's, the shipped policy's, and one with the sure flips
+_PASS_BUILDS = 4  # in `adapt`: the network's choices, two for trials, and one to confirm
 _FEWEST_TUNING_BUILDS = 4  # the heuristic's, the policy's, one with flips, and one to confirm
 _FROM_SYMBOL_TABLES = ("callee_modules", "caller_modules")
 
@@ -62,6 +63,11 @@ class Setup:
         """Whether decisions may be stored by name."""
         whole = self.options.is_whole and self.feature_set == "extended"
         return self.options.command == "tune" or (whole and self.plan.judges_its_batch)
+
+    @property
+    def chooses_passes(self) -> bool:
+        in_plugin = self.options.command == "tune" or self.feature_set == "extended"
+        return in_plugin and _may_choose_passes(self.options)
 
 
 def set_up(options: Options, llvm: Llvm, recorded: Mapping[str, Any]) -> Setup:
@@ -110,6 +116,7 @@ def set_up(options: Options, llvm: Llvm, recorded: Mapping[str, Any]) -> Setup:
         "lto": ("mixed" if len(kinds) > 1 else next(iter(kinds), None), None),
         "max_frame_growth": (growth, MAX_FRAME_GROWTH),
         "link_round": (options.link_round, True),
+        "passes": (options.passes, True),
         "cold_only": (options.cold_only, False),
     }
     settings = {
@@ -169,6 +176,11 @@ def require_plugin(llvm: Llvm, who: str, alternative: str = "") -> None:
         )
 
 
+def _may_choose_passes(options: Options) -> bool:
+    """After the inliner, the plugin cannot tell cold code from hot."""
+    return options.passes and not options.cold_only
+
+
 def _tries_shipped(options: Options) -> bool:
     """Whether a shipped policy is wanted as the start, and fits the hyperparameters."""
     fits = NetworkSettings().hidden == HIDDEN_UNITS and not FeatureSettings().without
@@ -188,7 +200,7 @@ def _plan(
     build, compiles = build_cost([*projects, *validation]), options.compiles
     whole = Plan(tuple(projects), tuple(projects), None, (), options.seed)
     if options.command == "adapt":
-        return _ADAPTING_BUILDS * build, whole
+        return (_ADAPTING_BUILDS + _PASS_BUILDS * _may_choose_passes(options)) * build, whole
     if compiles is None:
         compiles = schedule.default_compiles(build, timed=options.minutes is not None)
         if recorded.get("command") == "run":  # it keeps its budget, unless it has outgrown it

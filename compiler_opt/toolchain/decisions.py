@@ -134,7 +134,8 @@ def parse_logs(data: bytes) -> list[Decisions]:
 
 
 def _modules(data: bytes) -> list[Decisions]:
-    arrays, modules, surveys = _arrays(data), [], collections.defaultdict(bytes)
+    arrays, modules = _arrays(data), []
+    surveys: dict[bytes, bytes] = collections.defaultdict(bytes)
     for first in arrays:
         count = 2 if first == b"survey" else _ARRAYS_PER_MODULE - 1
         if len(rest := list(itertools.islice(arrays, count))) < count:

@@ -45,7 +45,7 @@ class Sizes:
 
     def holders(self) -> Mapping[int, frozenset[int]]:
         """For each function that has left code in a binary."""
-        found = collections.defaultdict(set)
+        found: dict[int, set[int]] = collections.defaultdict(set)
         for holder in self.bytes:
             pending = [holder]
             while pending:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from compiler_opt.learn.passes.credit import has_outlined_code
+from compiler_opt.learn.passes.credit import Sizes, has_outlined_code
 from compiler_opt.learn.passes.prospects import Experience
 from compiler_opt.learn.passes.trials import Taken, Trials, surveyed
 from compiler_opt.policy.passes import Passes
@@ -40,23 +40,21 @@ def with_passes(policy: Policy, **changes: Any) -> Policy:
     return dataclasses.replace(policy, passes=passes)
 
 
-def choose_options(builder: Builder, policy: Policy, builds: Sequence[Build]) -> Policy:
-    """`policy`, with each option for the whole build that makes `builds` smaller."""
+def choose_options(
+    builder: Builder, policy: Policy, builds: Sequence[Build], usual: frozenset[str]
+) -> frozenset[str]:
+    """The options that make `builds`, which are `policy`'s, smaller; and any untried `usual`."""
+    tried, chosen = _options_for(builds), frozenset[str]()
     least = sum(build.linked_bytes for build in builds)
-    for knob in _options_for(builds):
-        if builder.budget.left < build_cost([build.project for build in builds]):
-            break
-        everywhere = toggled((policy.passes or Passes()).everywhere, knob)
-        advisor = advisor_for(builder.llvm, with_passes(policy, everywhere=everywhere))
-        changes = (
-            Changes({i: advisor for i, m in enumerate(b.project.modules) if not m.pre_link}, advisor)
-            for b in builds
-        )
+    for knob in tried:
+        advisor = advisor_for(builder.llvm, with_passes(policy, everywhere=toggled(chosen, knob)))
+        in_code = ([i for i, m in enumerate(b.project.modules) if not m.pre_link] for b in builds)
+        changes = (Changes(dict.fromkeys(modules, advisor), advisor) for modules in in_code)
         made = list(builder.rebuild(builds, changes))
         size = sum(build.linked_bytes for build in made)
         if size < least and not any(build.link_error for build in made):
-            policy, least = with_passes(policy, everywhere=everywhere), size
-    return policy
+            chosen, least = toggled(chosen, knob), size
+    return chosen | usual.difference(tried)
 
 
 def _options_for(builds: Sequence[Build]) -> list[str]:
@@ -73,35 +71,40 @@ def search_passes(
     baseline: Sequence[Build],
     experience: Experience,
     count: int,
+    before: Sequence[Build] = (),
 ) -> tuple[Policy, Sequence[Build]]:
     """`policy` with the knobs that about `count` trials find, and a survey under that policy.
 
     `survey` is one under `policy`, and `baseline` the plain build, by which the rules are checked.
+    `before` are builds without the network's choices, which then count as a first trial.
     """
     budget, build = builder.budget, build_cost([b.project for b in survey])
     trials = Trials(builder, policy, survey, experience, width=_KNOBS_A_TRIAL * count)
-    at_once = _LINKS_AT_ONCE if any(b.has_lto for b in survey) else 1
-    with budget.reserving(build):
+    if before:
+        faults = _objections(baseline, survey, policy.max_frame_growth)
+        trials.take_back(Sizes.of(before), {name_key(n) for f in faults for n in f.blamed})
+    at_once = min(_LINKS_AT_ONCE, -(-count // 4)) if any(b.has_lto for b in survey) else 1
+    # Trials that are never confirmed are lost, and time may run out sooner than the pace says.
+    with budget.reserving(build if budget.reach == budget.total else 3 * build):
         until = budget.spent + count * trial_cost(survey)
-        while budget.spent < until and trials.run(min(at_once, -(-count // 4))):
+        while budget.spent < until and trials.run(at_once):
             budget.review()
-    taken = trials.taken
+    taken, builds = trials.taken, survey
     for _ in range(1 + _REPAIRS):
-        with budget.whatever_the_time():
-            if not taken or budget.left < build:
-                break
-            found = with_passes(policy, entries=trials.entries(taken))
-            builds = surveyed(builder, found, survey)
-        if any(b.link_error for b in builds):
+        entries = trials.entries(taken)
+        if entries == (policy.passes or Passes()).entries or budget.left < build:
             break
-        objections = list(_objections(baseline, builds, policy.max_frame_growth))
-        if not objections:
-            return found, builds
-        refused = {id(one) for objection in objections for one in _causes(objection, taken)}
-        for prospect in (p for one in taken if id(one) in refused for p in one.offer.prospects):
+        policy = with_passes(policy, entries=entries)
+        builds = surveyed(builder, policy, survey)
+        if any(b.link_error for b in builds):
+            refused = taken
+        else:
+            faults = _objections(baseline, builds, policy.max_frame_growth)
+            refused = [one for fault in faults for one in _causes(fault, taken)]
+        for prospect in (prospect for one in refused for prospect in one.offer.prospects):
             experience.note_refused(prospect)
-        taken = [one for one in taken if id(one) not in refused]
-    return policy, survey
+        taken = [one for one in taken if one not in refused]
+    return policy, builds
 
 
 def _objections(
@@ -120,4 +123,4 @@ def _causes(objection: Objection, taken: Sequence[Taken]) -> Sequence[Taken]:
 
     suspects = [bearing_on(objection.blamed), bearing_on(objection.suspects)]
     deepening = [[one for one in own if one.cluster.deepens] for own in suspects]
-    return next(filter(None, [*deepening, *suspects]), taken)
+    return next(filter(None, [*deepening, *suspects]), [])

@@ -5,12 +5,21 @@ from __future__ import annotations
 import collections
 import dataclasses
 import heapq
+import math
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from compiler_opt.learn.passes.credit import Cluster, Sizes, clusters
-from compiler_opt.learn.passes.planning import Offer, Place, Subject, Trial, offers_of, plan, promise
+from compiler_opt.learn.passes.planning import (
+    Offer,
+    Place,
+    Subject,
+    Trial,
+    offers_of,
+    plan,
+    promise,
+)
 from compiler_opt.learn.passes.prospects import (
     Experience,
     Outlook,
@@ -97,11 +106,13 @@ class Trials:
         self._knobs = dict(self._first)
 
         self._prospects: dict[Subject, list[Prospect]] = collections.defaultdict(list)
+        self._in_code: list[Subject] = []
         rates = expected_rates([*seen.values()], self._passes.network)
         for ((function, stage), visit), own in zip(seen.items(), rates, strict=True):
             key = name_key(visit.name)
             if stage in stages and (reach := self._reach(key, stage)):
                 subject = Subject(function, key, reach, frozenset(modules[function, stage]))
+                self._in_code += [subject] if stage == "code" else []
                 more = prospects_of(visit, self._knobs.get(function, _NONE), own)
                 outlooks = self._outlooks(subject, [*self._prospects[subject], *more])
                 best = heapq.nlargest(width, outlooks, lambda pair: promise(pair[1]))
@@ -110,6 +121,22 @@ class Trials:
     def entries(self, taken: Iterable[Taken]) -> dict[Function, frozenset[str]]:
         """The policy's entries, with these knobs."""
         return self._entries | _toggled(self._first, (one.offer for one in taken))
+
+    def take_back(self, before: Sizes, suspects: Collection[int]) -> None:
+        """Undoes the network's choices in the functions that were smaller `before` it made them.
+
+        So too in `suspects`, if it made their frames larger.
+        """
+        sizes, undone = self._sizes, set()
+        for function, key, _, modules in self._in_code:
+            grew = sizes.bytes[key] - before.bytes.get(key, math.inf) >= _LEAST_GAIN
+            deepened = key in suspects and sizes.frames.get(key, 0) > before.frames.get(key, 0)
+            if (grew or deepened) and self._first[function]:
+                for knobs in (self._entries, self._first, self._knobs):
+                    knobs[function] = _NONE
+                undone.add(key)
+                self._stale |= modules
+        sizes.take(before, undone)
 
     def run(self, count: int, keep: bool = True) -> int:
         """Does up to `count` trials at once, as the budget allows. Returns how many it did.
@@ -127,7 +154,7 @@ class Trials:
         trials = [t for n, t in enumerate(trials, 1) if _cost(trials[:n], links) <= left]
         if trials and links:
             self._refresh()
-        outcomes = []
+        outcomes: list[tuple[Cluster, list[Offer], Sizes]] = []
         for trial, builds in zip(trials, self._built(trials), strict=True):
             outcomes += self._outcomes(trial, builds)
         done: set[int] = set()

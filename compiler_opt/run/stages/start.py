@@ -42,6 +42,7 @@ def with_rules(policy: Policy, context: Context) -> Policy:
         placed=policy.placed | placed_apart(context.baseline),
         cold_only=options.cold_only,
         link_round=policy.link_round and options.link_round,
+        passes=policy.passes if setup.chooses_passes else None,
     )
 
 
