@@ -6,6 +6,7 @@ import random
 import subprocess
 
 from compiler_opt.policy import blob
+from compiler_opt.toolchain.decisions import parse_logs
 from compiler_opt.toolchain.plugin_build import training_plugin
 
 LTO_FLAGS = {"none": ["-fno-lto"], "thin": ["-flto=thin"], "full": ["-flto=full"]}
@@ -300,6 +301,11 @@ class Program:
         )
         assert done.returncode == 0, f"the program ended with status {done.returncode}"
         return done.stdout
+
+    def logs(self):
+        """The decisions of the last build's compiles and link."""
+        paths = sorted(self.folder.glob("*.log"))
+        return [log for path in paths for log in parse_logs(path.read_bytes())]
 
     def log(self, name="link"):
         return (self.folder / f"{name}.log").read_bytes()

@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import ziglang
 
+from compiler_opt.features.functions import FUNCTION_FEATURES
 from compiler_opt.policy.dense import Layer
+from compiler_opt.policy.passes import PassNetwork
 
 FLAGS = ("-Oz", "-ffunction-sections", "-fdata-sections", "-w")
 ZIG = Path(ziglang.__file__).with_name("zig")  # holds a static clang 22, which loads no plugin
@@ -47,3 +49,12 @@ def constant_policy(policy, score):
     """`policy`, but giving every call this score."""
     last = Layer(np.zeros_like(policy.layers[-1].kernel), np.float32([score]))
     return dataclasses.replace(policy, layers=(*policy.layers[:-1], last))
+
+
+def choosing(*knobs):
+    """A network that gives every function these knobs."""
+    vocabulary = {feature.name: np.float32([0, 1]) for feature in FUNCTION_FEATURES}
+    layer = Layer(
+        np.zeros((2 * len(vocabulary), len(knobs)), np.float32), np.ones(len(knobs), np.float32)
+    )
+    return PassNetwork(FUNCTION_FEATURES, vocabulary, (layer,), chooses=knobs)

@@ -5,6 +5,7 @@ import random
 
 import pytest
 from programs import CORTEX_M, Program, generate
+from random_policies.policies import asking, with_random_passes
 from support import constant_policy
 
 from compiler_opt.policy.policy import MAX_FRAME_GROWTH
@@ -62,8 +63,11 @@ def test_a_program_works_under_any_policy(seed, random_policy, tmp_path):
         ("sampled", untrained, seed, random_phases(chance)),
     ]:
         policy = dataclasses.replace(policy, phases=phases, link_round=True, growth_limit=8)
-        binary = program.build(policy, seed=draws)
+        binary = program.build(asking(policy) if draws is not None else policy, seed=draws)
         assert program.output() == expected, name
         assert binary != plain or name != "always"
         growth = [size - before[key] for key, size in frames(binary).items() if key in before]
         assert max(growth) <= MAX_FRAME_GROWTH, name
+    # Only a real link can hold entries to the bound on frames, so here they just have to work.
+    assert program.build(with_random_passes(policy, program.logs(), chance), seed=seed) != binary
+    assert program.output() == expected

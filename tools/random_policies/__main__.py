@@ -17,8 +17,10 @@ from pathlib import Path
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.policy import blob
+from compiler_opt.policy.policy import Policy
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.compile import PluginAdvisor
+from compiler_opt.toolchain.decisions import parse_logs
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.threads import Threads
@@ -74,6 +76,7 @@ def compare(
 ) -> list[tuple[str, str]]:
     """For each of `count` policies: a verdict on the program `name`, and why if it failed."""
     lto, binary, plugin = chance.choice(_LTO), folder / "program", training_plugin(llvm)
+    log = folder / "log"
     command = [str(llvm.clang), "-Oz", "-w", lto, "-fuse-ld=lld", "-o", binary.name]
     command += [*sources.source_of(name, folder), *target.flags]
     if (built := process.run(command, cwd=folder)).status != 0:
@@ -83,10 +86,17 @@ def compare(
         return [(SKIPPED, f"its plain build {_ending(expected)}")]
     command += [f"-fpass-plugin={plugin}", f"-Wl,--load-pass-plugin={plugin}"]
 
+    def build(policy: Policy, seed: int) -> process.Finished:
+        log.unlink(missing_ok=True)
+        advisor = PluginAdvisor(blob.encode(policy), seed=seed)
+        return process.run(command, env=advisor.environment(log), cwd=folder)
+
     def outcome() -> tuple[str, str]:
-        model = blob.encode(policies.random_policy(chance))
-        advisor = PluginAdvisor(model, seed=chance.getrandbits(31))
-        built = process.run(command, env=advisor.environment(folder / "log"), cwd=folder)
+        policy, seed = policies.random_policy(chance), chance.getrandbits(31)
+        built = build(policies.asking(policy), seed)
+        if built.status == 0:
+            logs = parse_logs(log.read_bytes()) if log.exists() else []
+            built = build(policies.with_random_passes(policy, logs, chance), seed)
         if built.status != 0:
             return FAILED, f"with {lto} it does not build:\n{process.excerpt(built.stderr)}"
         if binary.read_bytes() == plain:

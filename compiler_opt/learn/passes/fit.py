@@ -160,7 +160,11 @@ def _fit(
 
     rate = keras.optimizers.schedules.CosineDecay(fitting.learning_rate, fitting.steps)
     optimiser = keras.optimizers.legacy.Adam(rate)
-    step = tf.function(lambda: optimiser.minimize(loss, [kernel, bias, heads]), autograph=False)
+
+    @tf.function(autograph=False)
+    def step() -> None:
+        optimiser.minimize(loss, [kernel, bias, heads])
+
     for _ in range(fitting.steps):
         step()
     last = np.tensordot(groups, heads.numpy(), 1).reshape(3 * len(ranks), -1).T
