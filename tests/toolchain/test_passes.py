@@ -16,7 +16,7 @@ from compiler_opt.policy.passes import Passes
 from compiler_opt.toolchain import allowed
 from compiler_opt.toolchain.compile import PluginAdvisor, compile_module
 from compiler_opt.toolchain.decisions import PHASES
-from compiler_opt.toolchain.knobs import families, parse_knob, toggled
+from compiler_opt.toolchain.knobs import STAGES, families, parse_knob, toggled
 from compiler_opt.toolchain.readers import read_sizes
 from compiler_opt.toolchain.survey import feature_names, visits
 
@@ -55,7 +55,9 @@ def sizes(binary):
 
 
 def visits_of(name, logs):
-    return [visit for log in logs for visit in visits(log) if visit.name == name]
+    """In the order of the stages."""
+    found = (visit for log in logs for visit in visits(log) if visit.name == name)
+    return sorted(found, key=lambda visit: STAGES.index(visit.stage))
 
 
 def skipping(policy, seen, stage):
