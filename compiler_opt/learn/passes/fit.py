@@ -31,7 +31,7 @@ _FOLDS = 4
 class Fitting:
     hidden: int = 32
     steps: int = 600
-    batch: int = 2048  # tries
+    batch: int = 1024  # tries
     learning_rate: float = 0.01
     noise: float = 0.2  # on each input
     decay: float = 5.0  # the weight of the squared weights, against the loss of one try
