@@ -5,12 +5,13 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt import progress
+from compiler_opt.attribution.explain_passes import PassesExplained, explain_passes
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.errors import CompilerOptError
@@ -26,7 +27,7 @@ from compiler_opt.rollout.linking import build_cost, count_modules
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
 from compiler_opt.toolchain.cxx_names import short_forms, without_templates
-from compiler_opt.toolchain.decisions import Decisions
+from compiler_opt.toolchain.decisions import Decisions, name_key
 from compiler_opt.toolchain.demangle import demangle
 from compiler_opt.toolchain.llvm import Llvm, install_command
 from compiler_opt.toolchain.workers import Workers
@@ -61,6 +62,7 @@ class Explanation:
     function: str | None
     call_sites: tuple[CallSite, ...]  # in `function` or to it, in the order decided
     set_aside: tuple[SetAside, ...]
+    passes: PassesExplained | None = None  # with just `function`, if that was given
 
 
 def explain(
@@ -73,6 +75,7 @@ def explain(
 ) -> Explanation:
     """Ranks the features by their effect on decisions, and lists the call sites of `function`.
 
+    For a policy that chooses passes, it also measures what those save in each function.
     `function` is a symbol, a demangled name, or such a name less its parameters, its template
     arguments or its outer scopes.
     """
@@ -93,6 +96,13 @@ def explain(
                     sample.add(log.select(policy.used_names))
                 if search:
                     search.add(unit.name, log)
+        passes = None
+        if policy.passes and not policy.cold_only:
+            with progress.stage("measuring passes", 2 * build_cost(projects)) as builder.stage:
+                passes = explain_passes(builder, projects, policy, policy.passes)
+    if passes and search:
+        own = tuple(row for row in passes.functions if name_key(row.symbol) in search.keys)
+        passes = replace(passes, functions=own)
     decisions, policy_inlines, heuristic_inlines, disagreements = counts.tolist()
     if not decisions:
         raise CompilerOptError(
@@ -111,6 +121,7 @@ def explain(
         function=function,
         call_sites=search.result() if search else (),
         set_aside=builder.failures.set_aside,
+        passes=passes,
     )
 
 
@@ -142,7 +153,7 @@ class _Search:
         self._name, self._policy, self._llvm = name, policy, llvm
         self._sites: list[CallSite] = []
         self._seen: set[str] = set()
-        self._exists = False
+        self.keys: set[int] = set()  # of the names that match
 
     def add(self, module: str, log: Decisions) -> None:
         full = demangle(log.names, self._llvm)
@@ -150,7 +161,7 @@ class _Search:
         if len(self._seen) < _SUGGESTION_NAMES:
             self._seen.update(map(without_templates, short.values()))
         named = np.array([self._matches(s, full[s], short[s]) for s in log.names], bool)
-        self._exists |= bool(named.any())
+        self.keys.update(log.functions["key"][named].tolist())
         rows = np.flatnonzero(named[log.sites["caller"]] | named[log.sites["callee"]])
         if not len(rows):
             return
@@ -171,7 +182,7 @@ class _Search:
         ]
 
     def result(self) -> tuple[CallSite, ...]:
-        if not self._exists:
+        if not self.keys:
             wanted = without_templates(self._name.partition("(")[0])
             near = difflib.get_close_matches(wanted, sorted(self._seen), cutoff=0.5)
             raise CompilerOptError(

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.positive_int,
         default=20,
         metavar="N",
-        help="features in the table (default: 20; --json has all)",
+        help="rows in each table (default: 20; --json has all)",
     )
     options.add_common(parser, cluster=True)
 

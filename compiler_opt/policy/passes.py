@@ -11,7 +11,9 @@ import numpy as np
 from compiler_opt.features.functions import FUNCTION_FEATURES
 from compiler_opt.policy.dense import Layer, Network
 from compiler_opt.policy.scaling import Floats
+from compiler_opt.toolchain.decisions import base_name
 from compiler_opt.toolchain.knobs import parse_knob
+from compiler_opt.toolchain.survey import Visit
 
 _LEAST_SCORE = -30  # so that no rate is zero
 _COLUMNS = {feature.name: column for column, feature in enumerate(FUNCTION_FEATURES)}
@@ -20,6 +22,10 @@ _COLUMNS = {feature.name: column for column, feature in enumerate(FUNCTION_FEATU
 class Function(NamedTuple):
     name: str  # without what LTO appends to it
     fingerprint: int  # of its IR before any inlining, so that an edit ends its entry
+
+    @staticmethod
+    def of(visit: Visit) -> Function:
+        return Function(base_name(visit.name), visit.fingerprint)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +76,8 @@ class Passes:
     # All the knobs of each tuned function. The network has no say there.
     entries: Mapping[Function, frozenset[str]] = field(default_factory=dict)
     everywhere: frozenset[str] = frozenset()  # the knobs of the stage `build`
+    # For the report: the bytes by which trials found each entry to beat the network's choice.
+    saved: Mapping[Function, int] = field(default_factory=dict)
     # For a search's own builds, and never stored:
     survey: bool = False  # log what each function could try (toolchain/survey.py)
     trusted: bool = False  # a survey has cleared the entries, so the plugin need not check them

@@ -72,6 +72,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     function: str
     fingerprint: files.Count
     knobs: frozenset[str]
+    saved: int = 0
 
 
 class _Passes(msgspec.Struct, forbid_unknown_fields=True):
@@ -233,8 +234,13 @@ def _describe_passes(passes: Passes) -> dict[str, Any]:
         and {**_describe(network), "chooses": list(network.chooses), "ranks": list(network.ranks)},
         "everywhere": sorted(passes.everywhere),
         "entries": [
-            {"function": name, "fingerprint": fingerprint, "knobs": sorted(knobs)}
-            for (name, fingerprint), knobs in sorted(passes.entries.items())
+            {
+                "function": function.name,
+                "fingerprint": function.fingerprint,
+                "knobs": sorted(knobs),
+                "saved": passes.saved.get(function, 0),
+            }
+            for function, knobs in sorted(passes.entries.items())
         ],
     }
 
@@ -280,7 +286,8 @@ def _passes(stored: _Passes, arrays: Mapping[str, NDArray[Any]]) -> Passes:
         dense = _network(given, arrays, _PASSES)
         network = PassNetwork(**vars(dense), chooses=given.chooses, ranks=given.ranks)
     entries = {Function(e.function, e.fingerprint): e.knobs for e in stored.entries}
-    return Passes(network, entries, stored.everywhere)
+    saved = {Function(e.function, e.fingerprint): e.saved for e in stored.entries}
+    return Passes(network, entries, stored.everywhere, saved)
 
 
 def _assemble(stored: _Description, arrays: Mapping[str, NDArray[Any]]) -> Policy:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from rich.text import Text
 
 from compiler_opt.attribution.explain import CallSite, Explanation
+from compiler_opt.attribution.explain_passes import PassesExplained
+from compiler_opt.report import wording
 from compiler_opt.report.tables import new_table, show, show_set_aside
 from compiler_opt.report.text import printable
 from compiler_opt.toolchain.cxx_names import short_names
@@ -28,7 +30,28 @@ def show_explanation(explanation: Explanation, top: int, full_names: bool = Fals
         show("This policy follows LLVM's heuristic, so no feature has any effect.")
     else:
         _show_ranking(explanation, top)
+    if explanation.passes:
+        _show_passes(explanation.passes, top, full_names)
     show_set_aside(explanation.set_aside)
+
+
+def _show_passes(passes: PassesExplained, top: int, full_names: bool) -> None:
+    show("", f"Its choice of passes saves {passes.saved:,} bytes, beside what its inlining does.")
+    if passes.everywhere:
+        show(f"For the whole build: {wording.knobs(passes.everywhere)}.")
+    rows, table = passes.functions[:top], new_table("function", "saved")
+    names = wording.readable_names(row.symbol for row in rows)
+    table.add_column("chosen by")
+    table.add_column("passes", overflow="fold")
+    for row in rows:
+        name = names[row.symbol].full if full_names else names[row.symbol].short
+        saved = "inlined" if row.saved is None else f"{row.saved:,}"
+        chooser = "tuning" if row.tuned else "network"
+        table.add_row(printable(name), saved, chooser, wording.knobs(row.knobs))
+    if rows:
+        show("", table)
+    if len(passes.functions) > top:
+        show(f"{len(passes.functions) - top:,} more functions depart from LLVM's passes (--top).")
 
 
 def _show_ranking(explanation: Explanation, top: int) -> None:

@@ -16,6 +16,7 @@ from compiler_opt.corpus import rebuild
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.policy.importance import Importance, rank_features
+from compiler_opt.policy.passes import Passes
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy
 from compiler_opt.report import chart, wording
@@ -26,6 +27,7 @@ from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapsho
 from compiler_opt.toolchain.workers import Workers
 
 _FUNCTIONS = 12
+_ENTRIES = 20
 _PRODUCTS = (
     "corpus/clang-for-gcc",
     "corpus/toolchain.cmake",
@@ -76,7 +78,10 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
     titles = [project.name for project in evaluation.projects]
     if not caveat:
         titles = [Path(artefact.path).name for artefact in evaluation.artefacts]
+    passes = (policy and policy.passes) or Passes()
+    entries = sorted(passes.entries, key=lambda function: -passes.saved.get(function, 0))
     symbols = [*_symbols([*shrank, *grew]), *wording.stack_symbols(evaluation)]
+    symbols += [function.name for function in entries[:_ENTRIES]]
     return {
         "title": ", ".join(titles[:4]) + (" and more" if len(titles) > 4 else ""),
         "mark": kinds.REPORT.mark,
@@ -96,6 +101,8 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
         "names": wording.readable_names(symbols, workers.clang),
         "policy": policy,
         "tuned": sum(map(len, policy.overrides.values())) if policy else 0,
+        "passes": passes,
+        "entries": entries[:_ENTRIES],
         "ranking": _ranking(policy, best),
         "run": run.absolute(),
         "products": {name for name in _PRODUCTS if (run / name).exists()},
@@ -133,6 +140,7 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         percent=percent,
         fit=wording.fit,
+        knobs=wording.knobs,
         unknown=wording.unknown,
         thousands="{:,.0f}".format,
         duration=_duration,

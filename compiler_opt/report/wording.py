@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler_opt.corpus.free_bytes import Row
@@ -12,8 +12,17 @@ from compiler_opt.report.text import percent
 from compiler_opt.rollout.savings import Artefact, Chain, Evaluation
 from compiler_opt.toolchain.cxx_names import short_names
 from compiler_opt.toolchain.demangle import demangle
+from compiler_opt.toolchain.knobs import parse_knob
 from compiler_opt.toolchain.llvm import find_llvm
 
+_PLACES = {
+    "compile": "Compile: ",
+    "round": "LTO round: ",
+    "link": "Link: ",
+    "code": "Code generator: ",
+    "build": "",
+}
+_VERBS = {"skip": "skip", "again": "repeat", "set": "set"}
 # Results of format 1 do not record it.
 _FIRST_ASSUMPTIONS = (
     "each project's modules are linked together by lld, with nothing garbage-collected; "
@@ -107,6 +116,20 @@ def size_cells(rows: Sequence[Row]) -> Iterator[tuple[str, str, str, str]]:
         else:
             saved = percent(100 * (1 - row.bytes / rows[0].bytes)) if rows[0].bytes else ""
             yield row.change, f"{row.bytes:,}", saved, row.flags or "the build has it already"
+
+
+def knobs(texts: Collection[str]) -> str:
+    """Such as "Link: skip gvn#2, licm. Code generator: repeat dse"."""
+    parts = []
+    for stage, place in _PLACES.items():
+        own = [knob for knob in map(parse_knob, sorted(texts)) if knob.stage == stage]
+        named = {
+            verb: [k.name + f"#{k.instance}" * bool(k.instance) for k in own if k.action == action]
+            for action, verb in _VERBS.items()
+        }
+        deeds = [f"{verb} {', '.join(names)}" for verb, names in named.items() if names]
+        parts += [place + "; ".join(deeds)] if deeds else []
+    return ". ".join(parts) or "LLVM's own"
 
 
 def readable_names(symbols: Iterable[str], clang: StrPath | None = None) -> dict[str, Name]:

@@ -5,15 +5,16 @@ import random
 import numpy as np
 import pytest
 
+from compiler_opt.attribution.pass_credit import Sizes, clusters
 from compiler_opt.features.functions import FUNCTION_FEATURES, INSTRUCTIONS
 from compiler_opt.features.vocab import vocab
 from compiler_opt.features.vocabulary import load_vocabulary
-from compiler_opt.learn.passes.credit import Sizes, clusters
 from compiler_opt.learn.passes.fit import Fitting, fit_passes
 from compiler_opt.learn.passes.planning import Subject, offers_of, plan
-from compiler_opt.learn.passes.prospects import Experience, function_of, prospects_of
+from compiler_opt.learn.passes.prospects import Experience, prospects_of
 from compiler_opt.learn.passes.samples import read_samples, write_samples
 from compiler_opt.learn.passes.trials import Measured
+from compiler_opt.policy.passes import Function
 from compiler_opt.toolchain.knobs import families, parse_knob
 from compiler_opt.toolchain.survey import Visit
 
@@ -30,7 +31,7 @@ def prospects(name, knobs=KNOBS, loops=0):
 def offers(own, experience, count, reach=(), modules=()):
     first = own[0]
     reach = frozenset([first.key, *reach])
-    subject = Subject(function_of(first.visit), first.key, reach, frozenset(modules))
+    subject = Subject(Function.of(first.visit), first.key, reach, frozenset(modules))
     return list(offers_of(subject, [(p, experience.outlook(p, 0)) for p in own], count))
 
 

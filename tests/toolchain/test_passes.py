@@ -10,9 +10,8 @@ from support import choosing, make_corpus
 
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.features.functions import FUNCTION_FEATURES
-from compiler_opt.learn.passes.prospects import function_of
 from compiler_opt.policy import blob
-from compiler_opt.policy.passes import Passes
+from compiler_opt.policy.passes import Function, Passes
 from compiler_opt.toolchain import allowed
 from compiler_opt.toolchain.compile import PluginAdvisor, compile_module
 from compiler_opt.toolchain.decisions import PHASES
@@ -63,7 +62,7 @@ def visits_of(name, logs):
 def skipping(policy, seen, stage):
     """`policy`, skipping all that these visits' functions can skip in `stage`."""
     entries = {
-        function_of(visit): frozenset(k for k in visit.possible if ":skip:" in k)
+        Function.of(visit): frozenset(k for k in visit.possible if ":skip:" in k)
         for visit in seen
         if visit.stage == stage
     }
@@ -119,7 +118,7 @@ def test_the_network_decides_for_a_function_once_it_is_edited(llvm, plain, tmp_p
         program.build(dataclasses.replace(policy, passes=passes))
         return visits_of("one", program.logs())[-1]
 
-    entries = {function_of(chosen(loops(), {})): frozenset(["code:again:gvn"])}
+    entries = {Function.of(chosen(loops(), {})): frozenset(["code:again:gvn"])}
     assert chosen(loops(), entries).chosen == ("code:again:gvn",)
     edited = loops().replace("return sum + 1", "return sum * n", 1)
     assert chosen(edited, entries).chosen == ("code:skip:machine-sink",)
@@ -156,7 +155,7 @@ def test_no_skipped_pass_leaves_a_dead_call_alive(each_llvm, plain, tmp_path, at
     program.build(asking(unruled))
     seen = [visit for log in program.logs() for visit in visits(log)]
     knobs = frozenset(families("compile", "skip"))
-    passes = Passes(entries={function_of(visit): knobs for visit in seen})
+    passes = Passes(entries={Function.of(visit): knobs for visit in seen})
     with pytest.raises(AssertionError, match="dead"):
         program.build(dataclasses.replace(unruled, passes=passes))
     program.build(dataclasses.replace(plain, passes=passes))

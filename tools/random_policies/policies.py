@@ -7,7 +7,6 @@ import functools
 import random
 from collections.abc import Iterable
 
-from compiler_opt.learn.passes.prospects import function_of
 from compiler_opt.policy.passes import Function, Passes
 from compiler_opt.policy.policy import Policy, new_policy
 from compiler_opt.policy.storage import load_policy
@@ -44,7 +43,7 @@ def with_random_passes(policy: Policy, logs: Iterable[Decisions], chance: random
     share = chance.choice(_SHARES)
     for visit in (visit for log in logs for visit in visits(log)):
         drawn = (knob for knob in visit.possible if chance.random() < share)
-        function = function_of(visit)
+        function = Function.of(visit)
         entries[function] = functools.reduce(toggled, drawn, entries.get(function, frozenset()))
     everywhere = frozenset(k for k in families("build", "set") if chance.random() < share)
     return dataclasses.replace(policy, passes=Passes(entries=entries, everywhere=everywhere))

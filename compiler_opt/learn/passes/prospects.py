@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from compiler_opt.features.functions import INSTRUCTIONS
 from compiler_opt.policy.passes import Function, PassNetwork
-from compiler_opt.toolchain.decisions import base_name, name_key
+from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.knobs import parse_knob
 from compiler_opt.toolchain.survey import Visit
 
@@ -57,16 +57,12 @@ def prospects_of(
 ) -> Iterator[Prospect]:
     """`knobs` are those that the function has now, and `rates` its part of `expected_rates`."""
     key, size = name_key(visit.name), float(visit.features[INSTRUCTIONS])
-    function, has = function_of(visit), {k for k in knobs if parse_knob(k).stage == visit.stage}
+    function, has = Function.of(visit), {k for k in knobs if parse_knob(k).stage == visit.stage}
     for knob in dict.fromkeys([*visit.possible, *sorted(has)]):
         gain, effects = rates.get(knob) or rates.get(parse_knob(knob).kind, UNKNOWN)
         prior = Outlook(size * gain * (UNDOING if knob in has else 1), size * effects)
         identity = key ^ zlib.crc32(knob.encode()) << 32 ^ function.fingerprint
         yield Prospect(visit, function, key, knob, prior, identity)
-
-
-def function_of(visit: Visit) -> Function:
-    return Function(base_name(visit.name), visit.fingerprint)
 
 
 def expected_rates(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from compiler_opt.learn.passes.credit import Sizes, has_outlined_code
+from compiler_opt.attribution.pass_credit import Sizes, has_outlined_code
 from compiler_opt.learn.passes.prospects import Experience
 from compiler_opt.learn.passes.trials import Taken, Trials, surveyed
 from compiler_opt.policy.passes import Passes
@@ -35,11 +34,6 @@ def trial_cost(builds: Sequence[Build]) -> int:
     return sum(link_cost(build.project) or len(build.compiled) for build in builds)
 
 
-def with_passes(policy: Policy, **changes: Any) -> Policy:
-    passes = dataclasses.replace(policy.passes or Passes(), **changes)
-    return dataclasses.replace(policy, passes=passes)
-
-
 def choose_options(
     builder: Builder, policy: Policy, builds: Sequence[Build], usual: frozenset[str]
 ) -> frozenset[str]:
@@ -47,7 +41,8 @@ def choose_options(
     tried, chosen = _options_for(builds), frozenset[str]()
     least = sum(build.linked_bytes for build in builds)
     for knob in tried:
-        advisor = advisor_for(builder.llvm, with_passes(policy, everywhere=toggled(chosen, knob)))
+        passes = Passes(everywhere=toggled(chosen, knob))
+        advisor = advisor_for(builder.llvm, dataclasses.replace(policy, passes=passes))
         in_code = ([i for i, m in enumerate(b.project.modules) if not m.pre_link] for b in builds)
         changes = (Changes(dict.fromkeys(modules, advisor), advisor) for modules in in_code)
         made = list(builder.rebuild(builds, changes))
@@ -91,10 +86,10 @@ def search_passes(
             budget.review()
     taken, builds = trials.taken, survey
     for _ in range(1 + _REPAIRS):
-        entries = trials.entries(taken)
-        if entries == (policy.passes or Passes()).entries or budget.left < build:
+        found = trials.passes(taken)
+        if found.entries == (policy.passes or Passes()).entries or budget.left < build:
             break
-        policy = with_passes(policy, entries=entries)
+        policy = dataclasses.replace(policy, passes=found)
         builds = surveyed(builder, policy, survey)
         if any(b.link_error for b in builds):
             refused = taken

@@ -5,12 +5,11 @@ from __future__ import annotations
 import collections
 import dataclasses
 import heapq
-import math
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from compiler_opt.learn.passes.credit import Cluster, Sizes, clusters
+from compiler_opt.attribution.pass_credit import Cluster, Sizes, clusters
 from compiler_opt.learn.passes.planning import (
     Offer,
     Place,
@@ -25,7 +24,6 @@ from compiler_opt.learn.passes.prospects import (
     Outlook,
     Prospect,
     expected_rates,
-    function_of,
     prospects_of,
 )
 from compiler_opt.policy.passes import Function, Passes
@@ -96,11 +94,12 @@ class Trials:
         modules: dict[tuple[Function, str], set[Place]] = collections.defaultdict(set)
         seen: dict[tuple[Function, str], Visit] = {}
         for place, visit in _visits_in(builds):
-            seen.setdefault(which := (function_of(visit), visit.stage), visit)
+            seen.setdefault(which := (Function.of(visit), visit.stage), visit)
             modules[which].update([place] if place else [])
         present, names = {f for f, _ in seen}, {f.name for f, _ in seen}
         edited = {f for f in self._passes.entries if f.name in names and f not in present}
         self._entries = {f: own for f, own in self._passes.entries.items() if f not in edited}
+        self._saved = dict(self._passes.saved)
         chosen = {f: frozenset(v.chosen) for (f, stage), v in seen.items() if stage == "code"}
         self._first = chosen | self._entries  # each function's knobs in the survey
         self._knobs = dict(self._first)
@@ -118,9 +117,13 @@ class Trials:
                 best = heapq.nlargest(width, outlooks, lambda pair: promise(pair[1]))
                 self._prospects[subject] = [prospect for prospect, _ in best]
 
-    def entries(self, taken: Iterable[Taken]) -> dict[Function, frozenset[str]]:
-        """The policy's entries, with these knobs."""
-        return self._entries | _toggled(self._first, (one.offer for one in taken))
+    def passes(self, taken: Sequence[Taken]) -> Passes:
+        """The policy's, with these knobs."""
+        entries = self._entries | _toggled(self._first, (one.offer for one in taken))
+        saved = collections.Counter({f: self._saved.get(f, 0) for f in self._entries})
+        for offer, cluster in taken:
+            saved[offer.subject.function] += round(cluster.gain / len(cluster.tried))
+        return dataclasses.replace(self._passes, entries=entries, saved=dict(saved))
 
     def take_back(self, before: Sizes, suspects: Collection[int]) -> None:
         """Undoes the network's choices in the functions that were smaller `before` it made them.
@@ -129,11 +132,12 @@ class Trials:
         """
         sizes, undone = self._sizes, set()
         for function, key, _, modules in self._in_code:
-            grew = sizes.bytes[key] - before.bytes.get(key, math.inf) >= _LEAST_GAIN
+            growth = sizes.bytes[key] - before.bytes.get(key, sizes.bytes[key])
             deepened = key in suspects and sizes.frames.get(key, 0) > before.frames.get(key, 0)
-            if (grew or deepened) and self._first[function]:
+            if (growth >= _LEAST_GAIN or deepened) and self._first[function]:
                 for knobs in (self._entries, self._first, self._knobs):
                     knobs[function] = _NONE
+                self._saved[function] = round(growth)
                 undone.add(key)
                 self._stale |= modules
         sizes.take(before, undone)
@@ -185,7 +189,7 @@ class Trials:
         return _toggled(self._knobs, offers)
 
     def _advisor(self, more: Entries) -> Advisor:
-        entries = {**self.entries(self.taken), **more}
+        entries = {**self.passes(self.taken).entries, **more}
         passes = dataclasses.replace(self._passes, entries=entries, trusted=True)
         return advisor_for(self._builder.llvm, dataclasses.replace(self._policy, passes=passes))
 

@@ -64,4 +64,4 @@ class ChoosePasses(Stage):
         """What the run's start knows of passes, or else the shipped policy, without entries."""
         start = self.setup.start
         passes = (start and start.passes) or load_policy(SHIPPED["extended"]).passes
-        return dataclasses.replace(passes or Passes(), entries={})
+        return dataclasses.replace(passes or Passes(), entries={}, saved={})
