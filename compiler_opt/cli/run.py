@@ -146,4 +146,4 @@ def _release_verdict(result: RunResult, unit: str) -> str:
     if result.training.features == "llvm" and not result.training.beats_heuristic:
         return "cannot follow the heuristic, and is no better than it"
     saving = result.release.total.linked_percent
-    return f"{'saves' if saving >= 0 else 'ADDS'} {abs(saving):.2f}% of {unit}"
+    return f"{'saves' if saving >= 0 else 'ADDS'} {abs(saving):.2f}% of {unit}, by inlining only"

@@ -121,6 +121,8 @@ def _require_exportable(policy: Policy, label: str) -> None:
         )
     if policy.cold_only:
         reasons.append("It is cold-only, and an exported model would decide in hot code too.")
+    if policy.passes:
+        reasons.append("It chooses passes, and release mode asks a model only about inlining.")
     if policy.overrides:
         reasons.append("It has decisions tuned by name, and release mode shows a model no names.")
     raise CompilerOptError(

@@ -41,6 +41,11 @@ def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objec
     return found
 
 
+def lost_jumps(before: Build, after: Build) -> Iterator[Objection]:
+    for _, old, new in _changed_images(before, after):
+        yield from objections.lost_jumps(old, new)
+
+
 def needs_whole_link(project: Project) -> bool:
     """Whether a link has chains of calls to bound, or a script that may place code apart."""
     return any(

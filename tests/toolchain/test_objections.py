@@ -112,3 +112,12 @@ def test_a_new_pointer_is_taken_only_if_its_chain_is_bounded(llvm, tmp_path, cal
     )
     assert after.chains.gaps[after.layout.named["reset"][0]].keys() == {"pointer"}
     assert bool(list(objections.grown_chains(before, after))) != is_bounded
+
+
+def test_a_jump_that_becomes_a_call(llvm, tmp_path):
+    source = "CALLED void next(void) { STEP; } CALLED void first(void) { STEP; next(); }"
+    source += "void reset(void) { first(); STEP; }"
+    before = link_image(llvm, tmp_path, source)
+    after = link_image(llvm, tmp_path, source, "-fno-optimize-sibling-calls")
+    assert [objection.blamed for objection in objections.lost_jumps(before, after)] == [("first",)]
+    assert not list(objections.lost_jumps(after, before))

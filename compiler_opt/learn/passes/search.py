@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 from compiler_opt.attribution.pass_credit import Sizes, has_outlined_code
@@ -14,7 +15,7 @@ from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.linking import build_cost, link_cost
-from compiler_opt.rollout.safety import violations
+from compiler_opt.rollout.safety import lost_jumps, violations
 from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.image.objections import Objection
 from compiler_opt.toolchain.knobs import families, toggled
@@ -84,7 +85,7 @@ def search_passes(
         until = budget.spent + count * trial_cost(survey)
         while budget.spent < until and trials.run(at_once):
             budget.review()
-    taken, builds = trials.taken, survey
+    taken, sound = trials.taken, (policy, survey)
     for _ in range(1 + _REPAIRS):
         found = trials.passes(taken)
         if found.entries == (policy.passes or Passes()).entries or budget.left < build:
@@ -94,12 +95,17 @@ def search_passes(
         if any(b.link_error for b in builds):
             refused = taken
         else:
-            faults = _objections(baseline, builds, policy.max_frame_growth)
+            faults = itertools.chain(
+                _objections(baseline, builds, policy.max_frame_growth),
+                *map(lost_jumps, survey, builds),
+            )
             refused = [one for fault in faults for one in _causes(fault, taken)]
+        if not refused:
+            return policy, builds
         for prospect in (prospect for one in refused for prospect in one.offer.prospects):
             experience.note_refused(prospect)
         taken = [one for one in taken if one not in refused]
-    return policy, builds
+    return sound
 
 
 def _objections(

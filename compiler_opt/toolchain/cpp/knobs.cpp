@@ -65,7 +65,8 @@ static DenseMap<cl::Option *, StringRef> Fixed;
 /// Null if this LLVM has no such option, or if the user has set it.
 static cl::Option *optionOf(const Knob &K) {
   cl::Option *Found = cl::getRegisteredOptions().lookup(K.Name);
-  const bool Ours = Found && (!Found->getNumOccurrences() || Fixed.count(Found));
+  const bool Ours =
+      Found && (!Found->getNumOccurrences() || Fixed.count(Found));
   return Ours ? Found : nullptr;
 }
 

@@ -104,6 +104,19 @@ def new_recursions(before: Image, after: Image) -> Iterator[Objection]:
             )
 
 
+def lost_jumps(before: Image, after: Image) -> Iterator[Objection]:
+    """Tail calls that have become calls. One through another file may be part of an endless loop."""
+    for caller, body in enumerate(after.bodies):
+        if (old := _counterpart(before, after, caller)) is None:
+            continue
+        jumps = {callee for callee, held in before.bodies[old].calls.items() if not held}
+        for callee, held in body.calls.items() if jumps else ():
+            if held and _counterpart(before, after, callee) in jumps:
+                names = after.functions[caller].name, after.functions[callee].name
+                message = "{} now calls {}, to which it jumped".format(*names)
+                yield Objection(message, _names(after, [caller]))
+
+
 def shared_entries(before: Image, after: Image) -> dict[int, int]:
     """For each entry point of `after` that is one in `before` too: its index there."""
     known = set(before.entries)
