@@ -76,13 +76,13 @@ PASS_TRAINING = {
     "thumb-full": "heatshrink tinydtls quirc libmpack ppmd webrtc-vad hpatch libyaml lz4-frame "
     "hiredis-reader fusion http-parser cmark zlib uchardet",
     "thumb1-full": "heatshrink tinydtls quirc libmpack webrtc-vad hpatch hiredis-reader zlib",
-    "riscv-full": "heatshrink tinydtls quirc libmpack webrtc-vad hpatch hiredis-reader zlib",
+    "riscv-full": "heatshrink tinydtls quirc libmpack hpatch hiredis-reader zlib",
     "aarch64-full": "tinydtls quirc libmpack hiredis-reader",
     "thumb": "tinydtls quirc hpatch",
     "wasm": "quirc libmpack hiredis-reader",
-    "program": "libyaml hpatch zlib uchardet fasttext",
-    "full": "cmark tinydtls fasttext",
-    "thin": "libyaml",
+    "program": "zlib uchardet fasttext",
+    "full": "cmark fasttext",
+    "thin": "zlib",
 }
 HOLDOUT = {
     "program": "holdout",

@@ -105,7 +105,7 @@ def new_recursions(before: Image, after: Image) -> Iterator[Objection]:
 
 
 def lost_jumps(before: Image, after: Image) -> Iterator[Objection]:
-    """Tail calls that have become calls. One through another file may be part of an endless loop."""
+    """Tail calls that have become calls. Any of them may be part of a loop of jumps."""
     for caller, body in enumerate(after.bodies):
         if (old := _counterpart(before, after, caller)) is None:
             continue
