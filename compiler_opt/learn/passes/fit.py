@@ -24,17 +24,19 @@ from compiler_opt.toolchain.knobs import parse_knob
 
 _PERCENT = 100  # the saving is fitted in bytes for a hundred instructions
 _LEAST_SAMPLES = 30  # for one run of a pass to get a rank of its own
+_BIAS_DECAY = 2.0  # as `Fitting.decay`
+_RIVALRY = 0.5  # of its own effects, which the other knobs of a try may have if it is to count alone
 _FOLDS = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Fitting:
-    hidden: int = 32
-    steps: int = 600
-    batch: int = 1024  # tries
-    learning_rate: float = 0.01
+    hidden: int = 16
+    steps: int = 500
+    batch: int = 512  # tries
+    learning_rate: float = 0.02
     noise: float = 0.2  # on each input
-    decay: float = 5.0  # the weight of the squared weights, against the loss of one try
+    decay: float = 300.0  # the weight of the squared weights, against the loss of one try
     margin: float = 0.1  # bytes for a hundred instructions that a knob must promise to be chosen
     evidence: float = 1.5  # standard errors by which choosing a knob must pay on unseen projects
 
@@ -87,15 +89,17 @@ def _inputs(network: Network, samples: Samples) -> NDArray[np.float32]:
 def _paid(
     network: Network, samples: Samples, ranks: Sequence[str], margin: float
 ) -> NDArray[np.float64]:
-    """What the network's choice saves in each row, after what it expects of the rest of the try."""
+    """What the network's choice saves in each row whose try has little else that matters."""
     first, last = network.layers
     hidden = np.maximum(_inputs(network, samples) @ first.kernel + first.bias, 0)
-    outputs = 3 * _columns(samples, ranks)
-    rates = (hidden * last.kernel.T[outputs]).sum(axis=1) + last.bias[outputs]
-    signs, tries = np.where(samples.added, 1, -1), samples.try_numbers()
-    expected = signs * rates * samples.values[:, INSTRUCTIONS] / _PERCENT
-    others = np.bincount(tries, expected)[tries] - expected
-    return np.where(rates > margin, signs * (_gains(samples) - others), 0)
+    saving, _, effects = (
+        (hidden * last.kernel.T[outputs]).sum(axis=1) + last.bias[outputs]
+        for outputs in 3 * _columns(samples, ranks) + np.arange(3)[:, None]
+    )
+    effects, tries = np.exp(effects) * samples.values[:, INSTRUCTIONS], samples.try_numbers()
+    is_alone = np.bincount(tries, effects)[tries] <= effects * (1 + _RIVALRY)
+    worth = np.where(samples.added, _gains(samples), -_gains(samples))
+    return np.where(is_alone & (saving > margin), worth, 0)
 
 
 def _relatives(knobs: Sequence[str]) -> NDArray[np.float32]:
@@ -154,9 +158,9 @@ def _fit(
         poisson = (hoped - tf.maximum(gain, 0) * tf.math.log(hoped)) / (3 + try_size / 100)
         variance = tf.stop_gradient(tf.minimum(in_all, 1) + 0.1) * (16 + try_size / 4)
         squared = tf.square(gain - total(sign * size * saving) / _PERCENT) / (2 * variance)
-        squares = sum(map(tf.nn.l2_loss, (kernel, heads[..., :-1], heads[..., -1] / 2)))
+        squares = fitting.decay * (tf.nn.l2_loss(kernel) + tf.nn.l2_loss(heads[..., :-1]))
         fit = tf.reduce_mean(weight * (bernoulli + poisson + squared))
-        return fit + 2 * fitting.decay * squares / len(lengths)
+        return fit + (squares + _BIAS_DECAY * tf.nn.l2_loss(heads[..., -1])) / len(lengths)
 
     rate = keras.optimizers.schedules.CosineDecay(fitting.learning_rate, fitting.steps)
     optimiser = keras.optimizers.legacy.Adam(rate)

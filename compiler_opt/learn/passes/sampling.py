@@ -19,7 +19,7 @@ _COMPILE_SHARE = 0.25  # of the trials under LTO, where the compiles' knobs cost
 
 
 class _Curiosity(Experience):
-    """Draws knobs by chance, with a leaning to those of which more is expected."""
+    """Draws knobs by chance, in proportion to what is expected of them."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -28,7 +28,7 @@ class _Curiosity(Experience):
     def outlook(self, prospect: Prospect, state: int) -> Outlook:
         gain, effects = super().outlook(prospect, state)
         draw = (zlib.crc32(b"%d %d" % (prospect.id, self._seed)) + 1) / (2**32 + 1)
-        return Outlook(math.sqrt(gain * effects) / -math.log(draw), effects)
+        return Outlook(gain / -math.log(draw), effects)
 
 
 def sample(
