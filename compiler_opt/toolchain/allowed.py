@@ -128,7 +128,6 @@ IR_OPTIONS = {
 
 # The same for the code generator.
 MACHINE_OPTIONS = {
-    "apply-ext-tsp-for-size=false": "keeps LLVM's usual layout, where the build has the other",
     "apply-ext-tsp-for-size=true": "lays blocks out for the fewest jumps",
     "combiner-store-merging=false": "makes no wide constants from narrow stores",
     "disable-cgp-branch-opts=true": "keeps empty blocks",

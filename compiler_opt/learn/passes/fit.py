@@ -24,8 +24,10 @@ from compiler_opt.toolchain.knobs import parse_knob
 
 _PERCENT = 100  # the saving is fitted in bytes for a hundred instructions
 _LEAST_SAMPLES = 30  # for one run of a pass to get a rank of its own
-_BIAS_DECAY = 2.0  # as `Fitting.decay`
-_RIVALRY = 0.5  # of its own effects, which the other knobs of a try may have if it is to count alone
+_TARGETS = ("thumb1", "arm", "riscv", "aarch64", "x86", "wasm")
+_RIVALRY = (
+    0.5  # of its own effects, which the other knobs of a try may have if it is to count alone
+)
 _FOLDS = 4
 
 
@@ -37,6 +39,7 @@ class Fitting:
     learning_rate: float = 0.02
     noise: float = 0.2  # on each input
     decay: float = 300.0  # the weight of the squared weights, against the loss of one try
+    bias_decay: float = 2.0  # the same for the biases; five times that for those of one target
     margin: float = 0.1  # bytes for a hundred instructions that a knob must promise to be chosen
     evidence: float = 1.5  # standard errors by which choosing a knob must pay on unseen projects
 
@@ -112,6 +115,17 @@ def _relatives(knobs: Sequence[str]) -> NDArray[np.float32]:
     return np.array([np.isin(names, own) for own in groups], np.float32)
 
 
+def _target_units(network: Network) -> NDArray[np.float32]:
+    """The weights of hidden units that are 1 for one target, and 0 for the others.
+
+    Weight decay would wipe out what is true of just one target, were it to be learned as the rest.
+    """
+    names = network.used_names
+    ones = network.preprocess(np.ones((1, len(names)), np.float32))[0]
+    rows = [2 * names.index(target) + 1 for target in _TARGETS if target in names]
+    return np.eye(len(ones), dtype=np.float32)[:, rows] / ones[rows]
+
+
 def _fit(
     samples: Samples, ranks: Sequence[str], vocabulary: Vocabulary, fitting: Fitting
 ) -> Network:
@@ -129,9 +143,10 @@ def _fit(
     of_tries, of_rows = (tf.constant(np.stack(x, 1), tf.float32) for x in (by_try, by_row))
     inputs, columns = tf.constant(_inputs(start, samples)), _columns(samples, ranks)
 
+    targets = _target_units(start)
     kernel, bias = tf.Variable(start.layers[0].kernel), tf.Variable(start.layers[0].bias)
     groups = _relatives(ranks)
-    heads = tf.Variable(tf.zeros([groups.shape[1], 3, fitting.hidden + 1]))
+    heads = tf.Variable(tf.zeros([groups.shape[1], 3, fitting.hidden + targets.shape[1] + 1]))
     usual = np.array([0, *np.log(UNKNOWN)], np.float32)
     random = tf.random.Generator.from_seed(0)
 
@@ -145,8 +160,9 @@ def _fit(
             return tf.math.segment_sum(x, batch.value_rowids())
 
         seen = tf.gather(inputs, batch.values)
-        seen += random.normal(tf.shape(seen), stddev=fitting.noise)
-        hidden = tf.pad(tf.nn.relu(seen @ kernel + bias), [[0, 0], [0, 1]], constant_values=1)
+        noisy = seen + random.normal(tf.shape(seen), stddev=fitting.noise)
+        hidden = tf.nn.relu(tf.concat([noisy @ kernel + bias, seen @ targets], 1))
+        hidden = tf.pad(hidden, [[0, 0], [0, 1]], constant_values=1)
         own = tf.gather(tf.tensordot(groups, heads, 1), tf.gather(columns, batch.values))
         saving, gains, effects = tf.unstack(tf.einsum("rh,roh->ro", hidden, own) + usual, 3, axis=1)
         effects = size * tf.exp(tf.minimum(effects, 0))
@@ -158,9 +174,10 @@ def _fit(
         poisson = (hoped - tf.maximum(gain, 0) * tf.math.log(hoped)) / (3 + try_size / 100)
         variance = tf.stop_gradient(tf.minimum(in_all, 1) + 0.1) * (16 + try_size / 4)
         squared = tf.square(gain - total(sign * size * saving) / _PERCENT) / (2 * variance)
-        squares = fitting.decay * (tf.nn.l2_loss(kernel) + tf.nn.l2_loss(heads[..., :-1]))
-        fit = tf.reduce_mean(weight * (bernoulli + poisson + squared))
-        return fit + (squares + _BIAS_DECAY * tf.nn.l2_loss(heads[..., -1])) / len(lengths)
+        learned, fixed = heads[..., : fitting.hidden], heads[..., fitting.hidden :]
+        penalty = fitting.decay * (tf.nn.l2_loss(kernel) + tf.nn.l2_loss(learned))
+        penalty += fitting.bias_decay * (tf.nn.l2_loss(fixed) + tf.nn.l2_loss(fixed[..., :-1] * 2))
+        return tf.reduce_mean(weight * (bernoulli + poisson + squared)) + penalty / len(lengths)
 
     rate = keras.optimizers.schedules.CosineDecay(fitting.learning_rate, fitting.steps)
     optimiser = keras.optimizers.legacy.Adam(rate)
@@ -173,4 +190,5 @@ def _fit(
         step()
     last = np.tensordot(groups, heads.numpy(), 1).reshape(3 * len(ranks), -1).T
     scores = Layer(last[:-1], last[-1] + np.tile(usual, len(ranks)))
-    return dataclasses.replace(start, layers=(Layer(kernel.numpy(), bias.numpy()), scores))
+    first = Layer(np.hstack([kernel.numpy(), targets]), np.pad(bias.numpy(), (0, targets.shape[1])))
+    return dataclasses.replace(start, layers=(first, scores))

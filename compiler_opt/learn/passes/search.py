@@ -30,18 +30,20 @@ def is_survey(builds: Sequence[Build]) -> bool:
     return any(map(feature_names, logs_of(builds)))
 
 
+def is_thin(builds: Sequence[Build]) -> bool:
+    return any(log.phase == "thin-link" for log in logs_of(builds))
+
+
 def trial_cost(builds: Sequence[Build]) -> int:
     """The compiles in a usual trial, which under LTO is a link and nothing else."""
     return sum(link_cost(build.project) or len(build.compiled) for build in builds)
 
 
-def choose_options(
-    builder: Builder, policy: Policy, builds: Sequence[Build], usual: frozenset[str]
-) -> frozenset[str]:
-    """The options that make `builds`, which are `policy`'s, smaller; and any untried `usual`."""
-    tried, chosen = _options_for(builds), frozenset[str]()
+def choose_options(builder: Builder, policy: Policy, builds: Sequence[Build]) -> frozenset[str]:
+    """The options for the whole build that make `builds`, which are `policy`'s, smaller."""
+    chosen = frozenset[str]()
     least = sum(build.linked_bytes for build in builds)
-    for knob in tried:
+    for knob in _options_for(builds):
         passes = Passes(everywhere=toggled(chosen, knob))
         advisor = advisor_for(builder.llvm, dataclasses.replace(policy, passes=passes))
         in_code = ([i for i, m in enumerate(b.project.modules) if not m.pre_link] for b in builds)
@@ -50,14 +52,13 @@ def choose_options(
         size = sum(build.linked_bytes for build in made)
         if size < least and not any(build.link_error for build in made):
             chosen, least = toggled(chosen, knob), size
-    return chosen | usual.difference(tried)
+    return chosen
 
 
 def _options_for(builds: Sequence[Build]) -> list[str]:
     """Those that could matter. Outside ThinLTO, each function chooses its own layout."""
-    outlines = has_outlined_code(builds)
-    is_thin = any(log.phase == "thin-link" for log in logs_of(builds))
-    return [k for k in families("build", "set") if (outlines if "outliner" in k else is_thin)]
+    outlines, thin = has_outlined_code(builds), is_thin(builds)
+    return [k for k in families("build", "set") if (outlines if "outliner" in k else thin)]
 
 
 def search_passes(

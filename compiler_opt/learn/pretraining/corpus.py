@@ -79,7 +79,7 @@ PASS_TRAINING = {
     "riscv-full": "heatshrink tinydtls quirc libmpack hpatch hiredis-reader zlib",
     "aarch64-full": "tinydtls quirc libmpack hiredis-reader",
     "thumb": "tinydtls quirc hpatch",
-    "wasm": "quirc libmpack hiredis-reader",
+    "wasm": "zlib",
     "program": "zlib uchardet fasttext",
     "full": "cmark fasttext",
     "thin": "zlib",

@@ -23,8 +23,9 @@ from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import is_policy, load_policy, save_policy
 from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
+from compiler_opt.toolchain.knobs import families, parse_knob
 
-TRIALS = (16, 16)  # for each project, by round
+TRIALS = (16, 12)  # for each project, by round
 
 
 def train_passes(
@@ -55,4 +56,12 @@ def train_passes(
             save_policy(dataclasses.replace(policy, passes=Passes(network)), own / "policy")
         policy = load_policy(own / "policy")
     learned = {"passes_learned_on": [project.name for project in projects]}
+    policy = dataclasses.replace(policy, passes=policy.passes and _for_thin_links(policy.passes))
     return dataclasses.replace(policy, provenance={**inliner.provenance, **learned})
+
+
+def _for_thin_links(passes: Passes) -> Passes:
+    """Those set no option by function, so any that the network chooses is set for whole builds."""
+    chosen = {parse_knob(knob).name for knob in passes.network.chooses} if passes.network else ()
+    whole = (knob for knob in families("build", "set") if parse_knob(knob).name in chosen)
+    return dataclasses.replace(passes, everywhere=frozenset(whole))

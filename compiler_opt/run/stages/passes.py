@@ -5,7 +5,13 @@ from __future__ import annotations
 import dataclasses
 
 from compiler_opt.learn.passes.prospects import Experience
-from compiler_opt.learn.passes.search import choose_options, is_survey, search_passes, trial_cost
+from compiler_opt.learn.passes.search import (
+    choose_options,
+    is_survey,
+    is_thin,
+    search_passes,
+    trial_cost,
+)
 from compiler_opt.learn.passes.trials import surveyed
 from compiler_opt.policy.passes import Passes
 from compiler_opt.policy.storage import SHIPPED, load_policy
@@ -36,12 +42,8 @@ class ChoosePasses(Stage):
         is_new = not policy.passes and not memory.facts.get("begun")
         if not policy.passes:
             given = self._given()
-            if not is_new:
-                given = given.only_ranking()
-            elif self.setup.tunes and budget.left >= _BUILDS_FOR_OPTIONS * self.setup.build_cost:
-                options = choose_options(builder, policy, builds, given.everywhere)
-                given = dataclasses.replace(given, everywhere=options)
-            policy = dataclasses.replace(policy, passes=given)
+            passes = self._with_options(given, best, builder) if is_new else given.only_ranking()
+            policy = dataclasses.replace(policy, passes=passes)
         memory.facts["begun"] = True
         if not self.setup.tunes:
             return None if best.policy.passes else self.context.built(policy, builder)
@@ -59,6 +61,15 @@ class ChoosePasses(Stage):
         found = search_passes(builder, policy, builds, baseline, experience, count, before)
         memory.arrays = experience.saved()
         return Candidate(*found)
+
+    def _with_options(self, given: Passes, best: Judged, builder: Builder) -> Passes:
+        """Outside ThinLTO an option is better left to each function, which can then go without."""
+        if not self.setup.tunes:
+            return given
+        options = given.everywhere if is_thin(best.builds) else frozenset()
+        if builder.budget.left >= _BUILDS_FOR_OPTIONS * self.setup.build_cost:
+            options = choose_options(builder, best.policy, best.builds)
+        return dataclasses.replace(given, everywhere=options)
 
     def _given(self) -> Passes:
         """What the run's start knows of passes, or else the shipped policy, without entries."""

@@ -59,20 +59,13 @@ Knobs PassPolicy::predict(ArrayRef<float> Traits) const {
   return Chosen;
 }
 
-/// The values that `fixOptions` gave.
-static DenseMap<cl::Option *, StringRef> Fixed;
-
-/// Null if this LLVM has no such option, or if the user has set it.
-static cl::Option *optionOf(const Knob &K) {
+/// Null if this LLVM has no such option, or if it has been set.
+static cl::Option *setOption(const Knob &K) {
   cl::Option *Found = cl::getRegisteredOptions().lookup(K.Name);
-  const bool Ours =
-      Found && (!Found->getNumOccurrences() || Fixed.count(Found));
-  return Ours ? Found : nullptr;
-}
-
-static void assign(cl::Option &Option, StringRef Value) {
-  Option.reset();
-  Option.addOccurrence(0, Option.ArgStr, Value);
+  if (!Found || Found->getNumOccurrences())
+    return nullptr;
+  Found->addOccurrence(0, Found->ArgStr, K.Value);
+  return Found;
 }
 
 void switchOptions(const Knobs &Wanted) {
@@ -80,22 +73,18 @@ void switchOptions(const Knobs &Wanted) {
   static thread_local SmallVector<cl::Option *, 4> Changed;
   if (Asked == Wanted)
     return;
-  for (cl::Option *Option : std::exchange(Changed, {}))
-    Fixed.count(Option) ? assign(*Option, Fixed.lookup(Option))
-                        : Option->reset();
+  while (!Changed.empty())
+    Changed.pop_back_val()->reset();
   for (const Knob *K : Asked = Wanted)
-    if (cl::Option *Option = optionOf(*K)) {
-      assign(*Option, K->Value);
+    if (cl::Option *Option = setOption(*K))
       Changed.push_back(Option);
-    }
 }
 
 void fixOptions(const Knobs &Wanted) {
   static std::once_flag Once;
   std::call_once(Once, [&] {
     for (const Knob *K : Wanted)
-      if (cl::Option *Option = optionOf(*K))
-        assign(*Option, Fixed[Option] = K->Value);
+      setOption(*K);
   });
 }
 

@@ -68,8 +68,7 @@ private:
 /// a ThinLTO link, which has threads, must not ask for any.
 void switchOptions(const Knobs &Wanted);
 
-/// Sets options for every function that does not ask for another value. Only
-/// the first call counts.
+/// Sets options for good. Only the first call counts.
 void fixOptions(const Knobs &Wanted);
 
 } // namespace compiler_opt
