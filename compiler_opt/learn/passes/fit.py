@@ -38,8 +38,8 @@ class Fitting:
     batch: int = 512  # tries
     learning_rate: float = 0.02
     noise: float = 0.2  # on each input
-    decay: float = 300.0  # the weight of the squared weights, against the loss of one try
-    bias_decay: float = 2.0  # the same for the biases; five times that for those of one target
+    decay: float = 600.0  # the weight of the squared weights, against the loss of one try
+    bias_decay: float = 4.0  # the same for the biases; five times that for those of one target
     margin: float = 0.1  # bytes for a hundred instructions that a knob must promise to be chosen
     evidence: float = 1.5  # standard errors by which choosing a knob must pay on unseen projects
 
