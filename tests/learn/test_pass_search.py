@@ -95,7 +95,7 @@ def test_the_network_learns_from_traces_which_functions_a_knob_helps(tmp_path):
     vocab(paths, tmp_path / "vocab")
     vocabulary = load_vocabulary(tmp_path / "vocab", FUNCTION_FEATURES)
     fitting = Fitting(steps=200, batch=128, learning_rate=0.05, decay=0.5)
-    network = fit_passes(read_samples(paths), "ab", vocabulary, fitting)
+    network = fit_passes(read_samples(paths), ["a", "b"], vocabulary, fitting)
 
     values = np.stack([prospects("f", loops=loops)[0].visit.features for loops in (0, 1)])
     assert bad not in network.chooses

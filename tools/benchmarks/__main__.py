@@ -23,6 +23,7 @@ PARTS = {
     "opcodes": "whether the callee's opcode histogram helps",
     "pretrained": "the shipped policies on the test split",
     "kinds": "`pretrained` at -Os, in shared libraries, in firmware and in Wasm",
+    "passes": "the search for passes, by the network and in a fixed order; writes passes.svg",
     "tuning": "`run` with 5,000 compiles, and what survives a later release",
 }
 
