@@ -101,4 +101,4 @@ def may_be_chosen_unseen(knob: str) -> bool:
 
 
 def _bears_on_calls(name: str) -> bool:
-    return name in ("codegenprepare", "simplifycfg", "mergeicmps") or "-cgp-" in name
+    return name in ("codegenprepare", "simplifycfg", "mergeicmps") or "cgp-" in name

@@ -49,6 +49,9 @@ class FixedOrder(Experience):
         size = float(prospect.visit.features[INSTRUCTIONS])
         return Outlook(0 if prospect.id in self._tried else gain * size, 1)
 
+    def long_shot(self, prospects: Sequence[Prospect]) -> tuple[tuple[Prospect, ...], float]:
+        return (), 0
+
 
 def measure(bench: Bench) -> str:
     (project,) = builds_of(find_llvm(), bench.out / "passes", PROJECT)

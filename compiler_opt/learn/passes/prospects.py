@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import heapq
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,6 +36,7 @@ _MASKED = 0.6  # the chance that one knob's loss outweighs another's gain
 _LOSS_SCALE = 6.0  # bytes; a larger loss is less likely to turn into a gain
 _SURE = 1.5  # the effects of a knob that has been seen to have some
 UNDOING = 0.5  # of the gain from adding a knob: that from taking it away again
+_IN_A_LONG_SHOT, _LONG_ODDS = 3, 1.0
 _TRIED = np.dtype([("id", "<u8"), ("state", "<i8"), ("gain", "<f8"), ("effects", "<f8")])
 _NO_STATE = -1
 _UNTRIED = (_NO_STATE, 1.0, 1.0)
@@ -94,12 +96,28 @@ class Experience:
             effects * prospect.prior.effects * knob.effects * function.effects,
         )
 
+    def long_shot(self, prospects: Sequence[Prospect]) -> tuple[tuple[Prospect, ...], float]:
+        """A few knobs that had effects but failed alone, and the gain to expect of them together.
+
+        It is how a function gets on once no single knob helps it.
+        """
+        hopes: dict[str, tuple[float, Prospect]] = {}  # by topic
+        for prospect in prospects:
+            tried = self._tried.get(prospect.id, _UNTRIED)
+            if tried[2] * prospect.prior.effects >= _SURE / _IN_A_LONG_SHOT / 2:
+                luck = 0.5 + zlib.crc32(ascii((prospect.id, tried)).encode()) / 2**32
+                hope = luck * Experience.outlook(self, prospect, _NO_STATE - 1).gain
+                hopes[parse_knob(prospect.knob).topic] = hope, prospect
+        best = heapq.nlargest(_IN_A_LONG_SHOT, hopes.values(), lambda pair: pair[0])
+        gain = _LONG_ODDS * min(hope for hope, _ in best) if len(best) > 1 else 0
+        return tuple(prospect for _, prospect in best), gain
+
     def note(self, prospects: Sequence[Prospect], state: int, gain: float) -> None:
         """One function tried these together, in that `state`, and saved `gain` bytes."""
         outlooks = [Experience.outlook(self, prospect, _NO_STATE - 1) for prospect in prospects]
         total = Outlook(*(max(sum(column), 1e-9) for column in zip(*outlooks, strict=True)))
         for prospect, outlook in zip(prospects, outlooks, strict=True):
-            _, weight, effects = self._tried.get(prospect.id, _UNTRIED)
+            tried_in, weight, effects = self._tried.get(prospect.id, _UNTRIED)
             earned = max(gain, 0) * outlook.gain / total.gain
             blame = bool(gain) * outlook.effects / total.effects
             expected = (weight * prospect.prior.gain, min(effects * prospect.prior.effects, 1))
@@ -116,7 +134,7 @@ class Experience:
             else:
                 weight *= _AFTER_NO_EFFECT
             effects = _SURE * blame / prospect.prior.effects if gain else effects * _AFTER_NO_EFFECT
-            is_settled = gain >= 0 or len(prospects) == 1
+            is_settled = gain >= 0 or len(prospects) == 1 or tried_in == state
             self._tried[prospect.id] = (state if is_settled else _NO_STATE, weight, effects)
         self._factors.clear()
 

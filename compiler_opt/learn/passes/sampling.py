@@ -30,6 +30,9 @@ class _Curiosity(Experience):
         draw = (zlib.crc32(b"%d %d" % (prospect.id, self._seed)) + 1) / (2**32 + 1)
         return Outlook(gain / -math.log(draw), effects)
 
+    def long_shot(self, prospects: Sequence[Prospect]) -> tuple[tuple[Prospect, ...], float]:
+        return (), 0
+
 
 def sample(
     builder: Builder, policy: Policy, builds: Sequence[Build], count: int, seed: int

@@ -153,6 +153,11 @@ class Trials:
             for subject, prospects in self._prospects.items()
             for offer in offers_of(subject, self._outlooks(subject, prospects), count)
         ]
+        offers += [
+            offer
+            for subject, prospects in self._prospects.items()
+            if (offer := Offer(subject, *self._experience.long_shot(prospects))).expected
+        ]
         trials = [t for t in plan(offers, count, links) if t.expected >= _LEAST_EXPECTED]
         left = self._builder.budget.left - len(self._stale) * bool(links)
         trials = [t for n, t in enumerate(trials, 1) if _cost(trials[:n], links) <= left]
