@@ -1,4 +1,4 @@
-"""The public Python names, which docs/api.md describes. Anything else in the package may change.
+"""The public Python names, which docs/reference.md#python describes. Anything else may change.
 
 A name is imported on first use, so TensorFlow loads only for the stages that need it.
 """

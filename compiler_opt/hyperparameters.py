@@ -29,8 +29,8 @@ FilePath = typing.NewType("FilePath", str)  # in a gin file, relative to that fi
 
 _DECLARED_IN = ("toolchain", "features", "learn")
 _MAX_FILE_BYTES = 1 << 20
-_LISTED = "docs/hyperparameters.md lists the settings and their syntax"
-_MIGRATE = "docs/ml-compiler-opt.md gives our equivalent of each of its bindings"
+_LISTED = "docs/reference.md#settings lists the settings and their syntax"
+_MIGRATE = "docs/training.md#coming-from-ml-compiler-opt gives our equivalents of its bindings"
 # Configurables, macros and modules that ml-compiler-opt's gin files name.
 _ML_COMPILER_OPT = frozenset(
     [
@@ -230,7 +230,7 @@ def _checked(key: _Key, value: Any, folder: Path) -> Any:
         raise CompilerOptError(
             f"there is no setting {written}",
             (f"did you mean {close[0]}? " if close else "")
-            + f"{_LISTED}; docs/ml-compiler-opt.md maps that project's",
+            + f"{_LISTED}; docs/training.md maps that project's",
         )
     if key.scope and key.name not in _scoped:
         raise CompilerOptError(f"{key.name} takes no scope", f"remove `{key.scope}/`")

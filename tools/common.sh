@@ -25,7 +25,7 @@ apt_install() {
   "${as_root[@]}" apt-get update -qq >&2 || true # one dead source need not stop the install
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "$@" >&2 ||
-    fail "apt-get could not install $*" "see docs/install.md for other sources"
+    fail "apt-get could not install $*" "see docs/start.md#install for other sources"
 }
 
 # Installs those of the given Debian packages that are not there yet.

@@ -1,4 +1,8 @@
-"""What the scripts that take ml-compiler-opt's flags share. See docs/ml-compiler-opt.md."""
+"""What the scripts that take ml-compiler-opt's flags share.
+
+They parse with absl, so `--flagfile`, `--verbosity` and `--noforce` work as they do there. Each
+script's `--help` lists its flags. See docs/training.md#coming-from-ml-compiler-opt.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""Works out, from two builds, how many bytes each flipped decision is worth."""
+"""Works out, from two builds, how many bytes each flipped decision is worth.
+
+A flip is credited with the change in the functions that it touched. It can change later decisions,
+so those come from the logs of both builds. Where two flips turn out to share a function, the
+measurement is dropped, unless one dwarfs the other. A flip is also charged for a variable or an
+import that it brings into the binary, such as the vtable that a kept constructor refers to.
+
+A callee's body is saved only by all of its calls. Suppose that a 60-byte callee has three, and that
+inlining them adds 10, 15 and 20 bytes: each alone is a loss, but all three save 15. So if the body
+outweighs the total growth, each call is taught to be inlined, with a share of the surplus. If not,
+a call is taught that only where it shrinks its own caller.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,14 @@
 
 A policy decides while it compiles, and cannot see how the link turns out. Afterwards it is plain
 which functions were shipped for the sake of one call, and which were inlined and shipped anyway.
+
+Flips that reverse what was measured come first, then callees shipped for one or two calls, which
+gain most often. Last come those inlined into their only caller, and those that must stay anyway.
+Three kinds gain so reliably that they are applied all at once, and only the result is checked:
+
+- inlining a shipped function's only call;
+- inlining its two to four calls, if the extra copies come to at most 90 bytes;
+- keeping a call that was inlined against the heuristic, if other calls keep its callee shipped.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Finds the machine code that a trial's link would throw away, so that clang need not make it."""
+"""Finds the machine code that a trial's link would throw away, so that clang need not make it.
+
+That is the functions which the last link discarded, and the third and later copies of a shared one.
+It holds only on x86, without LTO and for one artefact: elsewhere the machine outliner or the link
+makes functions depend on each other. A size that is reported always comes from whole compiles.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""The pinned public projects (catalogue.json), and the command that compiles each source."""
+"""The pinned public projects (catalogue.json), and the command that compiles each source.
+
+The file has `format_version` (1), the `flags` that all projects share, and `projects`:
+
+    name, split, licence   The project, its split and its licence.
+    pypi, archive, sha256  The package's name in the index, its source archive and that file's hash.
+    sources                Globs, from the archive's top folder. Matches are linked in sorted order.
+    exclude                Optional. A regular expression; a path in which it is found is left out.
+    target                 Optional. A target triple.
+    flags                  The project's compiler flags. C++ sources also get `-std=c++17`.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 Its description only lists their modules, each behind the name of its corpus. The projects and
 links stay in those corpora.
+
+A project loses its links if one of its modules is taken off the combined list. The tool refuses to
+mix ThinLTO corpora with others. It also refuses one of release 0.1, which has `projects` in its
+corpus_description.json: that one must be extracted again.
 """
 
 from __future__ import annotations

@@ -1,6 +1,56 @@
 """What a corpus holds: ml-compiler-opt's list of modules, and beside it our projects and links.
 
 The two are apart because ml-compiler-opt combines only corpora whose other keys are all equal.
+
+A corpus is a folder with these files:
+
+    corpus_description.json  `modules` and `has_thinlto`. It may hold any key below, as those of
+                             release 0.1 do, and its value then counts.
+    projects.json            The other keys. Optional.
+    NAME.bc                  The module before optimisation or, if it is listed in `lto`, before
+                             link-time optimisation.
+    NAME.cmd                 Its arguments, starting with `-cc1`, with NUL between them.
+    NAME.thinlto.bc          A ThinLTO module's index. Only ml-compiler-opt reads it.
+    clang-for-gcc, clang-for-gcc.json, clang-for-gcc.files/, toolchain.cmake
+                             What builds a GCC build with clang, or gives a build LTO.
+    free_bytes.json          The sizes that ordinary flags give, with `format_version` 1.
+    .profiles/               Profiles and lists that the optimiser reads.
+    .links/                  The links' other inputs, each named by its SHA-256, and as `original-*`
+                             the images that the build makes without clang or lld.
+    .stamps/                 What each unit was made from. Only the next `extract` reads it.
+
+The keys of the description are:
+
+    modules      Names, as paths from the corpus. One that leads outside, by `..` or a symbolic
+                 link, is refused. This is the only required key.
+    version      3 if a link has an `edited` input, else 2 if there are `links`, else 1.
+    clang        The `path` and the `major` version of the clang that extracted it.
+    projects     The modules that link together, in link order. Modules in none form one more
+                 project, named after the folder.
+    lto          "thin" or "full", for each module that comes from an estimated LTO link.
+    pre_link     The same, for each module that compiles to bitcode for one of `links`.
+    links        By project: its links, each after those that it needs.
+    has_thinlto  True if every module is ThinLTO's. Without `lto`, it marks a ThinLTO corpus of
+                 ml-compiler-opt's.
+    global_command_override
+                 Arguments for all modules, in place of the `.cmd` files: those of `-cc1`, or the
+                 driver's.
+
+The keys of a link are:
+
+    artefact             The output's path from the build folder.
+    modules, needs       The modules that it may take, and the artefacts that it links against.
+    shipped, folds, lto  Whether it counts in the total, folds identical code, and takes bitcode.
+    linker               A path; if that is missing, its name is sought on PATH. Null is the lld of
+                         the clang in use.
+    arguments, output    The linker's arguments, and the value of `-o`.
+    inputs               Pairs of a path and what lies there: a `kind` with a `name`. A `module` and
+                         an `artefact` are rebuilt; a `file` and a `script` are in `.links/`. An
+                         `archive` has `thin`, and `members`, which are such pairs. An `edited`
+                         input is `given` after `program` has changed it in place with `arguments`,
+                         which may name the pairs in `reads`.
+
+All paths in a link are relative. One that was absolute in the build has `~` for its first slash.
 """
 
 from __future__ import annotations
@@ -35,7 +85,7 @@ PROJECTS = "projects.json"
 CAPTURED = ".links"  # the folder of the links' other inputs
 VERSION = 3  # a corpus is written as the lowest version that can hold it
 
-_FIX = "mend it (docs/formats.md describes it), or extract the corpus again"
+_FIX = "mend it (see docs/reference.md#files), or extract the corpus again"
 _NO_MODULES = "extract the corpus again, and read why it leaves its units out"
 _COPY = "copy the whole corpus, with its hidden folders, or extract it again"
 

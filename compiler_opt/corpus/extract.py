@@ -1,4 +1,26 @@
-"""Makes a corpus from the commands of a build."""
+"""Makes a corpus from the commands of a build.
+
+Each unit is compiled once, in its own folder and with its own flags, to IR that no pass has
+touched. Nothing is written into the source or build tree. In a command:
+
+- No shell is run; of `cd x && cc -c a.c && ...` the compile is taken. Response files, up to 1,000,
+  are expanded by clang's rules: a backslash escapes any character, in single quotes too.
+- A launcher, such as ccache, `env` or `NAME=value`, is dropped. So are flags that write files,
+  warnings, and `-fpass-plugin`, so a build that uses a policy is measured against the heuristic.
+- `-x LANGUAGE` and `g++` decide the language, before the file's suffix does. Assembly and other
+  languages are skipped and counted.
+- C++20 modules are taken. A precompiled header's source is included, so it need not be built.
+- Profiles and sanitizer lists apply. Those that the optimiser reads are copied into the corpus.
+- One compile that is listed several times, or under its headers as Bazel's extractor does, is one
+  module. One source compiled in two ways is two, the second named `NAME~2`.
+
+Three modules are then compiled both from the corpus and by their own command, and a difference in
+size is reported. AddressSanitizer can cause one, by putting the module's path into the object. A
+command that cannot be repeated elsewhere, such as one with coverage, `-Xclang` or a precompiled
+header, is verified by the job that its compiler says it would run.
+
+After an interruption, the finished units wait in `.CORPUS.unfinished` beside the corpus.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""A corpus on disk: ml-compiler-opt's format plus which modules link together, or bare IR."""
+"""A corpus on disk: ml-compiler-opt's format plus which modules link together, or bare IR.
+
+What ml-compiler-opt's `extract_ir` and `make_corpus` write loads as one project:
+
+- Arguments that write files, or name files of the machine that built, are dropped. So is a profile
+  that is missing, with a message.
+- For ThinLTO, local or distributed, each module is copied into the cache folder with the summary
+  that lld needs. A `global_command_override` still at `<UNSPECIFIED>` means lld's -O2.
+- An empty `global_command_override`, with no `.cmd` files, means the flags for bare IR, which are
+  `-Oz -ffunction-sections -fdata-sections`.
+- `extract_ir` turns an absolute `-o` into a module name outside the corpus, which is refused.
+
+A module may have up to 1 GiB, and a `.cmd` file or the description up to 256 MiB.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,14 @@
 """Turns an LTO link into modules: the IR that lld holds when its inliner is about to run.
 
 A database has no link commands, so what the link keeps visible is inferred (`_exports`).
+
+A project that defines `main` once is linked as a program, and keeps only that. One with no `main`
+that is all `-fPIC` is a shared library, and keeps its symbols of default visibility. Any other
+keeps every strong external definition. Symbols that non-LTO units or the build's assembly name are
+kept too. Uses from skipped units and linker scripts are not seen, so what only they reach is lost.
+
+There is a module for each ThinLTO unit after importing, and one merged module, `PROJECT/lto`, for
+full LTO. lld compiles them, because clang's ThinLTO back end loads no pass plugins.
 """
 
 from __future__ import annotations

@@ -1,4 +1,19 @@
-"""Describes a model: its ops, shapes and costs, and which inputs reach the decision."""
+"""Describes a model: its ops, shapes and costs, and which inputs reach the decision.
+
+Nothing is run. A policy is shown as the graph that `export` writes. Of a SavedModel the signature
+`action` is read, or else `serving_default`, or else the first; of a TFLite file, the first
+subgraph. Ops are in topological order, and `?` is an open dimension. An input is one of:
+
+    live          Its value can reach `inlining_decision`, or any output of a model without one.
+    dead          It has a path there, but its value is lost on the way: at zero weights, a constant
+                  vocabulary or an empty tensor. AOT compilation usually keeps it.
+    disconnected  No op reads it, only its shape is used, or its path leads elsewhere. AOT
+                  compilation prunes it.
+
+For an input that is not live, `ends_at` is the last op that its value gets to, and `reason` says
+why. An op without a rule is listed as not understood: it counts as costing nothing, and its results
+as depending on all its operands.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,30 @@
-"""A policy as a program that goes before the compiler, for a clang that loads no plugin."""
+"""A policy as a program that goes before the compiler, for a clang that loads no plugin.
+
+The program (deployment/launcher/) is built by the first C++17 compiler that works, of $CXX, `c++`,
+`g++`, `clang++`, the one beside the clang in use, and `zig c++`. It is static where it can be.
+
+It steers a command that compiles C, C++, Objective-C or IR, and whose last `-O` flag is -Oz or -Os.
+It passes on all others unchanged, and also GCC's, those that read a source from a pipe, and those
+that make or use an instrumented profile: LLVM's limit on stack would reach the inliner that runs
+before instrumentation, and the profile would no longer fit.
+
+The channel shows neither names nor frames. So the compiler first writes the source's IR, its plain
+assembly and its assembly under the policy, and the source is compiled plainly if:
+
+- the IR has one of the plugin's hazards, inline assembly in a function, or a stack protector on
+  only some functions;
+- the assembly keeps a reference that plain clang removes, other than to the C++ library;
+- a frame grows by more than the policy's bound, or one level of a recursion by a quarter of it;
+- a jump becomes a call;
+- on bare metal, the part of a chain of calls that lies in this file grows by more than a tenth;
+- the target is not ELF on x86, Arm, AArch64 or RISC-V, nor WebAssembly, or is bare metal with LTO.
+
+So that few files lose the policy, the launcher sets `-inline-max-stacksize` to the bound, and
+`-recursive-inline-max-stacksize` to zero. A command's own `-mllvm` setting of either wins.
+
+The exit status, the output and a death by signal are the compiler's. If the compiler lacks a
+feature of the policy or breaks the protocol, the launcher deletes the object and fails.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A vocabulary: for each feature, the quantiles of the values that it takes."""
+"""A vocabulary: for each feature, the quantiles of the values that it takes.
+
+They are exact up to 16,384 distinct values of a feature. Beyond that, values lose low bits until
+they fit, which bounds the memory.
+"""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ SPEC_LINE = re.compile(
 @configurable("Features")
 @dataclass(frozen=True)
 class FeatureSettings:
-    """See docs/features.md."""
+    """Which features a new policy has."""
 
     optional: tuple[Literal["callee_opcodes", "names"], ...] = ()  # to add to the extended set
     plugin: tuple[str, ...] = ()  # spec lines of what `Plugin.sources` compute; extended set

@@ -1,4 +1,26 @@
-"""The one list of features: it drives traces, vocabularies, networks, exports and checks."""
+"""The one list of features: it drives traces, vocabularies, networks, exports and checks.
+
+Stored policies rely on what a name means, so a changed feature gets a new name (`SUPERSEDED`).
+Values are held as float32, so integers are exact up to 2^24. Some names need a word:
+
+    callee_is_exported          The link must keep the function.
+    callee_is_imported          ThinLTO keeps it in another module, and this is a copy.
+    callee_live_calls           Its calls from code that this module emits; in a full link, all.
+    caller_is_dead              No such code refers to the caller.
+    link_balance                The instructions saved by inlining all those calls.
+    callee_exported_name_bytes  The length of the name, if a shared library would export it.
+    callee_folded_calls         Its calls, were the module's functions of one shape merged.
+    folded_balance              The instructions saved by inlining those.
+    callee_own_calls            Its calls from functions that no other module has.
+    callee_depth                The fewest calls that lead to it from such a function.
+    callee_known_scopes         The classes and namespaces in its name that have members here.
+    callee_least_home, callee_most_home
+                                What share of those members is defined in this module.
+    callee_is_counted           The census has counted its calls.
+    callee_opcodes              The callee's instructions, counted in 24 classes.
+
+In a full link the census features come from the module itself, which is the whole program.
+"""
 
 from __future__ import annotations
 
@@ -246,7 +268,7 @@ def feature_set(name: FeatureSet) -> tuple[Feature, ...]:
     if unknown := sorted(without - features.keys()):
         raise CompilerOptError(
             f"Features.without names {', '.join(unknown)}, which the spec does not have",
-            "docs/features.md lists the features",
+            "see docs/training.md#features",
         )
     chosen = tuple(
         feature
@@ -274,7 +296,7 @@ def require_computable(features: Iterable[Feature]) -> None:
     if theirs and not PluginSettings().sources:
         raise CompilerOptError(
             f"the plugin has no code for the feature(s) {', '.join(theirs)}",
-            "give --gin_files the file that sets Plugin.sources; see docs/features.md",
+            "give --gin_files the file that sets Plugin.sources; see docs/training.md#features",
         )
 
 

@@ -1,4 +1,20 @@
-"""A trace on disk: TFRecords of SequenceExample, one for each module that has decisions."""
+"""A trace on disk: TFRecords of SequenceExample, one for each module that has decisions.
+
+The file is not compressed. Each feature list has one step for each decision:
+
+    each input feature  Its value or vector: `float_list` for a float dtype, else `int64_list`.
+    inlining_default    What the heuristic would have done, 0 or 1.
+    inlining_decision   What was decided. Cloning imitates this.
+    reward              The fraction of the heuristic's object bytes that the module saved.
+
+The context has `format_version` (1), `generator` (the release's mark), `module` (its name) and
+`features` (JSON: `[name, source, dtype, shape]` for each input). A trace with no context is read as
+ml-compiler-opt's, and its features are those of its first record.
+
+A trace of passes has one record for each knob, which `module` names. A step is a function that
+tried it: its features, a number `try` that the knobs tried together share, whether it had the knob
+before (`inlining_default`) and after, and the bytes that the try saved (`reward`).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,12 @@
-"""A vocabulary on disk: a folder with a `<feature>.buckets` file of quantiles for each feature."""
+"""A vocabulary on disk: a folder with a `<feature>.buckets` file of quantiles for each feature.
+
+A file has one quantile on each line, from the least value to the greatest, and at most 100,000. One
+that was edited by hand may be unsorted, be UTF-8 or UTF-16, and have any line ending, blank lines
+and `#` comments. Files of labels, of the reward and of unwanted features are never opened.
+
+`vocabulary.json` holds `format_version` (1). A folder without it that lacks just the three features
+which ml-compiler-opt's spec lacks is taken as that project's, and gives a policy without them.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Decides which modules each iteration builds, and which ones choose the best checkpoint."""
+"""Decides which modules each iteration builds, and which ones choose the best checkpoint.
+
+A build whose link is known is built whole if the budget pays for four builds. Otherwise a corpus of
+more than 1,000 modules, or more than an eighth of training's budget, is sampled. An iteration then
+builds at most 200 modules: whole projects where they fit, else random slices. In a slice, a shared
+function is credited only with the slice's share of the modules that define it.
+"""
 
 from __future__ import annotations
 

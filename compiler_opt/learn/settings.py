@@ -99,7 +99,7 @@ class TrainingSettings:
 @configurable("Counterfactual")
 @dataclass(frozen=True)
 class CounterfactualSettings:
-    """The learner that measures single decisions (docs/algorithm.md)."""
+    """The learner that measures single decisions."""
 
     flip_builds: Count = 1  # builds with flipped decisions in each iteration
     most_parts: Count = 6  # of a popular callee's calls that one flip measures

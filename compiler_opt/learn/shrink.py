@@ -1,4 +1,18 @@
-"""The `shrink` stage: ever smaller networks that imitate a policy, each measured in real bytes."""
+"""The `shrink` stage: ever smaller networks that imitate a policy, each measured in real bytes.
+
+It follows MorphNet (Gordon et al., 2018), and repeats these steps:
+
+1. Train the network to make the original's decisions, under a group-lasso penalty. A group is one
+   feature's rows of the first kernel, or one unit's incoming and outgoing weights. Each is weighted
+   by what it costs among the groups still alive.
+2. Raise the penalty and remove the groups that die, until the multiply-accumulates have fallen by
+   `Shrinking.ratio`.
+3. Fine-tune without the penalty, drawing half of each batch from the decisions that it gets wrong.
+4. Compile and link the corpus. The call sites met on the way join the training examples.
+
+With `max_loss` the search ends after two networks in a row lose more, and if none passes nothing is
+written. Decisions that were tuned by name are kept.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,11 @@
 
 Everything carries one mark, such as "compiler-opt 0.2.0 wrote this plugin". A file holds it, and a
 folder holds it in a manifest. Only formats without room for a remark are known by their header.
+
+A manifest, such as `.compiler-opt-policy`, is JSON with `format_version` (1), the mark as
+`generator`, and `files`. That maps each path to its SHA-256, to "folder", or to "" for bitcode and
+hidden files, whose changes count as damage. An edit to a single file that keeps its mark is not
+detected. A run's folder is known by its `.run-lock` or `inputs.json`.
 """
 
 from __future__ import annotations

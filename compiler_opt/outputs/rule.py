@@ -2,6 +2,18 @@
 
 A command calls `require_replaceable` before it starts work. Then it writes a file with
 `files.new_file`, and a folder with `new_folder`, which keeps whatever else the folder holds.
+
+Without `force`, a command refuses a file or folder that is not ours, one of its own inputs, and a
+folder of ours in which the user edited a file or added one under a name that we may need. With it,
+just the files whose names are needed are replaced. Another output of the same command, a device and
+a pipe are always refused. A folder with only hidden entries or `lost+found` counts as empty.
+
+A symbolic link given as an output is followed and kept. One inside a folder counts as the user's
+file, and is never followed.
+
+A folder is swapped for the new one in a single step. If it holds the user's files, is a mount point
+or is the working directory, it stays in place and our files are replaced one by one, once all are
+ready. After a kill during those renames, the command must be run again.
 """
 
 from __future__ import annotations

@@ -1,4 +1,46 @@
-"""A policy on disk: a folder of JSON and arrays, described in docs/formats.md."""
+"""A policy on disk: a folder with `policy.json` and `arrays.npz`.
+
+`policy.json` has these keys:
+
+    format_version     The oldest that holds the policy. 2 adds the four keys from
+                       `max_frame_growth` on, and 3 those after them.
+    features           The inputs in order, each with `name`, `source` (llvm, plugin or census),
+                       `dtype` and `shape`.
+    unused             Features declared to have no effect. They have no rows in the first layer.
+    layers             How many dense layers there are. All but the last are rectified.
+    follows_heuristic  If true, the plugin asks LLVM in place of the network.
+    growth_limit       The factor by which a module's IR may grow before LLVM stops inlining.
+    census             `programs`, their number, and `sources`, each source file's program.
+    overrides          Tuned decisions, by source file (see sources.py): `caller` (null for any),
+                       `callee`, `inline`, and the callee's `fingerprint` (0 for any). In a policy
+                       with phases, those of an LTO link have `link:` before the file, which for
+                       full LTO is `ld-temp.o`; a name also stands for its renamings `NAME.N`.
+    provenance         The settings and versions that made it, and the metrics of cloning.
+    max_frame_growth   The bound on a frame's growth, in bytes. Default 256.
+    phases             Who decides in each of `no-lto`, `thin-pre-link`, `thin-link`,
+                       `full-pre-link` and `full-link`. Tuned decisions come first, and the other
+                       calls go to the `network`, to the `heuristic`, or with `defer` to the link.
+                       LLVM has a phase that is not listed. Default null: the policy decides
+                       wherever it is loaded.
+    link_round         Whether the plugin adds its round to a full LTO link. Default false.
+    cold_only          Whether it decides only in cold functions. Left out when false.
+    placed             The functions in which LLVM's choices stand: those that the link places
+                       apart, and those blamed for a violation. Default none.
+    passes             `everywhere`, the knobs of the whole build; `entries`, each with `function`,
+                       `fingerprint`, `knobs` and the bytes `saved` in trials; and `network`, with
+                       `features`, `unused` and `layers` as above, and the knobs that it `chooses`
+                       and `ranks` (see passes.py). Default none.
+
+`arrays.npz` is never pickled, and has these arrays:
+
+    vocabulary/FEATURE  Its sorted quantiles.
+    kernel/N, bias/N    Layer N. The first kernel has two rows for each value of each used feature:
+                        its quantile, from -1 to 1, then its standardised logarithm (scaling.py).
+                        A call is inlined if the last layer's one output is above zero.
+    census/N            Program N: `key` (the first 8 bytes of the name's MD5, little-endian),
+                        `modules`, `calls`, `pinned` and `fold_class`.
+    passes/...          The vocabulary and layers of the network for passes.
+"""
 
 from __future__ import annotations
 

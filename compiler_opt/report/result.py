@@ -1,4 +1,9 @@
-"""What a training run reports, and its place on disk: RUN/result.json."""
+"""What a training run reports, and its place on disk: RUN/result.json.
+
+The file has `format_version` (1) and the fields of `TrainResult`. `algorithm` is a learner, `adapt`
+or `tune`. After the sources were edited, `compiles` starts from the part of the earlier run's that
+still holds.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,21 @@
-"""Savings as CSV."""
+"""Savings as CSV, in UTF-8.
+
+For each policy there is a row for each project, one for each artefact, and one whose `project` is
+`total`. A cell that does not apply is empty. Text that starts with `=`, `+`, `-` or `@` gets a
+leading apostrophe, so that a spreadsheet does not run it. Beside `policy`, the columns are:
+
+    project, modules                                     Of projects and the total.
+    heuristic_linked, policy_linked, linked_percent      Shipped bytes, or the estimate.
+    heuristic_object, policy_object, object_percent      Object bytes, of projects and the total.
+    artefact, heuristic_overflow, policy_overflow        Its path, and the bytes that do not fit.
+
+Only the total has these:
+
+    estimate, link_errors, violations                    Assumptions and errors, one to a line.
+    saved_by_link_round, saved_by_start, saved_by_training, saved_by_tuning, saved_by_passes
+                                                         Bytes, each on top of the earlier stages'.
+    frame_function, heuristic_frame, policy_frame        The frame that grew most, by symbol.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Finds whose fault a failed compile is, sets modules aside, and stops when too many fail."""
+"""Finds whose fault a failed compile is, sets modules aside, and stops when too many fail.
+
+A compile that fails on this machine before its timeout is tried once more. If a trivial module then
+fails too, the fault is not the module's: the command stops, and sets nothing aside. It also stops,
+and shows the most common cause, when every module has failed; when more than two have, and they are
+over a quarter of the corpus; or when twenty have, and they outnumber the successes so far.
+"""
 
 from __future__ import annotations
 

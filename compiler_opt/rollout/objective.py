@@ -1,4 +1,15 @@
-"""The bytes that a run tries to save: of the linked binaries, or of the object files."""
+"""The bytes that a run tries to save: of the linked binaries, or of the object files.
+
+A function costs its code, its unwind entry, its exception table and its jump tables. When linked:
+
+- An inline function or template that many objects define counts once. Inlining it away in every
+  module shrinks every object, and can grow the binary.
+- Functions that the linker folds share one cost. The classes are read from a real link.
+- A function that the link discards costs nothing. One that a shared library exports also costs its
+  dynamic symbol, PLT slot and relocations.
+- In WebAssembly it costs its body, and its entries in the function and export sections. Types,
+  table elements, imports and data count in the total, but for no function.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,17 @@
-"""What one build of a corpus looked like, kept for the report (see docs/formats.md)."""
+"""What one build of a corpus looked like, kept for the report.
+
+RUN/baseline.npz records the heuristic's build, and RUN/best.npz the best policy's. Each is a NumPy
+archive without pickles:
+
+    header     The bytes of a JSON object: `format_version` (1); `modules` in link order (`project`,
+               `name`, `bytes`, `decisions`, `inlined`); `names`, the symbols; and `features`, the
+               columns of `sample`.
+    functions  A row for each definition: `module` and `name` (indices), `local`, `body` (equal for
+               aliases), `bytes`, and `folded`, the number of functions at its address.
+    calls      A row for each decision: `module`, `caller`, `callee` (indices), `inlined`, and
+               `forced` if it was stored by name. Empty if the decisions came through the channel.
+    sample     The features of up to 2,000 decisions, evenly spread. Empty for the heuristic.
+"""
 
 from __future__ import annotations
 

@@ -4,7 +4,8 @@ Every pass here is an optimisation that LLVM itself leaves out at some level or 
 the code is right without it. Left off are the passes that lower, legalise or harden, those that
 make tail calls (`tailcallelim`), and those that shrink frames (`stack-coloring`,
 `stack-slot-coloring`). Only a default pass is run again, and no option switches on code that LLVM
-ships switched off as experimental.
+ships switched off as experimental. The Attributor, IPRA, GVN hoist and sink, and NewGVN are left
+out for reports of wrong code.
 """
 
 from __future__ import annotations

@@ -2,6 +2,11 @@
 
 Clang writes a JSON header with its features, then for each decision a JSON line, the raw tensors
 and a newline, and waits for eight bytes of advice.
+
+The channel has only LLVM's features and no function names, and like release mode it asks about all
+code. It serves other tools' models and a clang without development headers. It is also the
+plugin's reference: both give the same object files for the same policy. Clang 19 writes the
+heuristic's decision over `callee_basic_block_count`, so there a module is compiled once for each.
 """
 
 from __future__ import annotations

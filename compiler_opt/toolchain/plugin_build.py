@@ -21,7 +21,7 @@ SOURCES = Path(__file__).with_name("cpp")
 _APART = ("embedded.cpp", "runtime.cpp", "fork_server.cpp")  # all others are the plugin's core
 # Without contraction the network's sums round alike on every processor.
 _FLAGS = ("-O2", "-fPIC", "-DNDEBUG", "-fvisibility=hidden", "-ffp-contract=off", "-w")
-_MEND_SOURCE = "mend the file that Plugin.sources names; docs/features.md has an example"
+_MEND_SOURCE = "mend the file that Plugin.sources names; docs/training.md has an example"
 
 
 def training_plugin(llvm: Llvm) -> Path:

@@ -10,6 +10,6 @@ from compiler_opt.hyperparameters import FilePath, configurable
 @configurable("Plugin")
 @dataclass(frozen=True)
 class PluginSettings:
-    """See docs/features.md."""
+    """What the plugin is built from."""
 
     sources: tuple[FilePath, ...] = ()  # C++ files of more features, to compile into the plugin

@@ -1,4 +1,4 @@
-// A feature of one's own, for docs/features.md. The build includes site.h.
+// A feature of one's own, for docs/training.md. The build includes site.h.
 #include "llvm/IR/Constants.h"
 #include "llvm/IR/InstIterator.h"
 

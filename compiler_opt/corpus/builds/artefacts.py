@@ -1,4 +1,15 @@
-"""Chooses which of a build's programs and shared libraries count as shipped."""
+"""Chooses which of a build's programs and shared libraries count as shipped.
+
+By default all do but these, unless the build installs them:
+
+- a test, known from CTest's `add_test` and discovered tests, or Meson's `test` and `benchmark`; in
+  a cross build or under an emulator, any artefact that a test's command names;
+- a tool that the build runs;
+- what is not among Ninja's default targets, or in CMake's `all`.
+
+If that leaves nothing and the build makes no static library, all are taken. A shared library that
+is not chosen, but that a chosen artefact needs, is rebuilt with it and not counted.
+"""
 
 from __future__ import annotations
 

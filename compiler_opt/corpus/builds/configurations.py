@@ -1,4 +1,8 @@
-"""Tells a build's configurations apart. A database may list several; no program mixes them."""
+"""Tells a build's configurations apart. A database may list several; no program mixes them.
+
+They are known by `CMAKE_INTDIR`, Bazel's output folder, or a folder named for one of CMake's build
+types. With no link known, one is taken: one that optimises for size, else Release.
+"""
 
 from __future__ import annotations
 

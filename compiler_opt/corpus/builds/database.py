@@ -1,4 +1,8 @@
-"""Reads compile_commands.json, an entry at a time."""
+"""Reads compile_commands.json, an entry at a time.
+
+An entry may have `command` or `arguments`. The file may be UTF-8 or UTF-16, with a byte-order mark
+or CRLF. Past 2 GiB, 1,000,000 entries or 32 levels of JSON it is refused before any compile.
+"""
 
 from __future__ import annotations
 

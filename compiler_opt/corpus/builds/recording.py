@@ -1,4 +1,14 @@
-"""Records the compiles, archives and links of any build, by watching the processes it starts."""
+"""Records the compiles, archives and links of any build, by watching the processes it starts.
+
+A preloaded library (recorder.c) notes each compiler, archiver and linker that starts, with its
+response files. A wrapper script is recorded as the compiler that it runs. Compiles whose source is
+gone at the end, such as a configure script's, are dropped.
+
+`build_commands.json` has `version` (1), `folder` (where the build was started) and `commands`, each
+a `directory` and its `arguments`. First come the compilers, archivers and linkers in the order in
+which they started, and then the other commands that name their outputs. It names the build's files,
+so unlike a corpus it is of no use without them.
+"""
 
 from __future__ import annotations
 

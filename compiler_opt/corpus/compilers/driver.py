@@ -1,4 +1,10 @@
-"""Finds out what a build's compiler really is, and so what to ask of which clang."""
+"""Finds out what a build's compiler really is, and so what to ask of which clang.
+
+A compiler is known by its answer to `-v`. A wrapper of the clang in use is asked for its job, so
+flags that it adds count. Of another clang, the target, system headers and added flags are taken;
+its plugins, and flags that only it knows, are dropped and listed. GCC's commands are translated
+(toolchain/clang_for_gcc). Of a compiler that is not installed, only the name tells the target.
+"""
 
 from __future__ import annotations
 

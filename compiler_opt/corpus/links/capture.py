@@ -1,4 +1,17 @@
-"""Writes the chosen links of a build into a corpus, with their modules and every other input."""
+"""Writes the chosen links of a build into a corpus, with their modules and every other input.
+
+The build's compiler is asked for its linker command, which a replay runs in a scratch folder.
+Objects and archive members keep their paths and names, since scripts match on them. In a replay:
+
+- Extracted units are compiled from the corpus. The build's static libraries, shared libraries and
+  `ld -r` objects are made anew, and `objcopy` or `strip` changes them again as it did in the build.
+- A library that `#pragma comment(lib)` or a script names is found as the linker finds it.
+- For assembly, and units that are skipped, excluded or failed, the build's object is copied. If it
+  is missing, older than its source or made with a policy, the build's own compiler makes it.
+- Start-up files, prebuilt libraries and scripts, with what they include, are copied.
+- Maps, dependency files, stripping, the ThinLTO cache and `--load-pass-plugin` are dropped. All
+  other flags are kept.
+"""
 
 from __future__ import annotations
 

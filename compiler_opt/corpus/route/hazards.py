@@ -1,4 +1,15 @@
-"""Finds the units that LTO would break: those with a use or a place that it cannot see."""
+"""Finds the units that LTO would break: those with a use or a place that it cannot see.
+
+A unit that                                      Stays out, because LTO would
+    has a function or variable in a named section    inline code out of it, or drop a table's entry
+    is named by the linker script, or has what is    merge it into an object of another name
+    has assembly that defines or names a symbol      define it twice, or not see the use
+    defines a function that the link wraps           wrap the calls within the unit too
+    goes through `ld -r` or `objcopy`                not run that step
+    has an option that bitcode does not carry        lose the option
+
+Symbols that assembly files, other objects or the script refer to are kept by lld itself.
+"""
 
 from __future__ import annotations
 

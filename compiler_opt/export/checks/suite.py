@@ -1,4 +1,17 @@
-"""Runs every check on a model that is on disk."""
+"""Runs every check on a model that is on disk.
+
+The decisions come from two built-in modules, one C and one C++, and from four modules of the given
+corpora, full LTO aside. Up to 1,000 are compared, and scores within 0.0001 of zero are left aside.
+A topic that does not apply is reported as skipped, with the reason:
+
+- An extended or tuned policy skips `release mode`. Its network is compiled and compared anyway.
+- Another tool's SavedModel has no NumPy or EmitC form, and declares nothing unused.
+- An export of format 1 has no EmitC model.
+- A TFLite file alone skips `pruning` and `release mode`.
+- A clang without development headers skips `release mode`.
+
+For another tool's model, and without headers, the interactive channel stands in for the plugin.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,25 @@
-"""The files of an export besides the model's own, described in docs/formats.md."""
+"""The files of an export besides the model's own.
+
+The folder is at once the SavedModel for release mode and the model folder for development mode:
+
+    export.json                 `format_version` (2; version 1 has no emitc/ and no flags for it),
+                                `aot_triple`, and `checked_with`, the clang of the check.
+    saved_model.pb, variables/  Tag `serve`. The signature `action` takes each feature in its own
+                                dtype and shape, and `discount`, `reward` and `step_type`, which it
+                                ignores. It gives `inlining_decision`, int64 [1]. The other
+                                signatures are `get_initial_state`, `get_train_step` and
+                                `get_metadata`, as in ml-compiler-opt's models.
+    model.tflite                The same in built-in ops, with inputs `action_<feature>:0`.
+    output_spec.json            The name of the decision's tensor.
+    aot/InlinerSizeModel.h, .o  The class `llvm::InlinerSizeModel`, with arguments `feed_<feature>`
+                                and the result `fetch_inlining_decision`.
+    emitc/InlinerSizeModel.inc  The network in plain C++: a class `Model`, whose `reflectionMap`
+                                gives each feature's buffer, and whose call operator decides.
+    cmake_flags.txt, cmake_flags_emitc.txt
+                                Each is one shell-quoted line for LLVM's build. Their paths are
+                                absolute; nothing else ties the folder to its place.
+    source_policy/              The policy that was exported, which `check` compares the model with.
+"""
 
 from __future__ import annotations
 

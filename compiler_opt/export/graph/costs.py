@@ -1,4 +1,10 @@
-"""Parameters and multiply-accumulates, by layer."""
+"""Parameters and multiply-accumulates, by layer.
+
+A layer is a matrix product or a 2-D convolution with its bias, or any other op that reads a
+variable. Multiply-accumulates are for one decision, with an open dimension taken as 1; a loop's
+body counts once, and so do shared weights. Vocabularies are not parameters. The TFLite converter
+drops a bias that is all zero, so that file can have fewer parameters than its SavedModel.
+"""
 
 from __future__ import annotations
 

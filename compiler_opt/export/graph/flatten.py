@@ -1,4 +1,9 @@
-"""Inlines function calls, branches and loops, then orders and names the ops."""
+"""Inlines function calls, branches and loops, then orders and names the ops.
+
+Generated function names are dropped, so a model that is saved again keeps its names. A repeated
+name gets `#2`, `#3` and so on. A call is not followed if it is recursive, is nested more than 100
+deep, or leads to a function that was already inlined 256 times.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,9 @@
 A project is built twice, with the weights at w + sigma * e and at w - sigma * e, where e is
 Gaussian noise. The mean of (first size - second size) * e over such pairs estimates the gradient
 of the size. Nothing is differentiated, and no decision is sampled.
+
+A failed link counts as the worst outcome. An iteration logs `es/sigma`, `es/pairs` and `es/tied`,
+the share of pairs that linked to one size.
 """
 
 from __future__ import annotations

@@ -3,6 +3,10 @@
 An episode is one compile of one module, with its decisions sampled inside clang. Under LTO a module
 has no size of its own, so an episode is a build of its project, link included. The only reward
 comes at the end, undiscounted, so all decisions of an episode share one advantage.
+
+An episode's cost is the module's share of the linked bytes: a function that n modules define, and
+that the linker folds with k - 1 others, counts 1/(nk). Each rollout's baseline is the mean of the
+module's other rollouts, so there is no critic.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""One round of tuning: try flips, and keep by name those that a real link confirms."""
+"""One round of tuning: try flips, and keep by name those that a real link confirms.
+
+A flip's calls are measured caller by caller, so single call edges are kept or dropped. After three
+builds with flips, the gainful ones are applied together and linked. If a project did not shrink,
+its batch is split and tried again, twice at most. So a tuned project is never larger than it was.
+"""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Makes the shipped policies; docs/pretrained.md has the method."""
+"""Makes the shipped policies; docs/benchmarks.md has the method."""

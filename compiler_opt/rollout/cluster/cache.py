@@ -1,4 +1,8 @@
-"""Files that travel to a worker once: named by their contents, and kept in its cache folder."""
+"""Files that travel to a worker once: named by their contents, and kept in its cache folder.
+
+A file is checked at each use, and sent again if it is damaged or gone. Unused modules are deleted
+after 14 days, and unused models after an hour.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,10 @@
 
 Each task is pinned to a worker that has passed `greet` and been sent the task's files. Dask would
 wait for ever for a pinned worker that has died, so the retries are ours.
+
+A worker with another clang or another compiler-opt, or that cannot write its cache, is refused by
+name. A module is set aside only after five workers have died with it. Links without LTO stay on the
+coordinator, as they take less time than their objects would to travel.
 """
 
 from __future__ import annotations
@@ -29,7 +33,7 @@ _ABANDON_SECONDS = 1.5
 _BATCHES_PER_THREAD = 2  # one running and one waiting, so that no thread idles for a round trip
 _UPLOADS_AT_ONCE = 8
 _MOST_DEATHS = 5
-_INSTALL = "install the same clang and compiler-opt there (see docs/cluster.md)"
+_INSTALL = "install the same clang and compiler-opt there (see docs/training.md#on-a-cluster)"
 
 
 @dataclass(eq=False)

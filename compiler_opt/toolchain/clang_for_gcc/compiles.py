@@ -1,4 +1,18 @@
-"""Translates a GCC compile into the clang command that means the same."""
+"""Translates a GCC compile into the clang command that means the same.
+
+GCC is asked with the unit's `-m` flags, specs files and sysroot. Clang then gets:
+
+- GCC's target, default processor and float ABI, and its default standard, PIC and `-fcommon`;
+- its header search path, with the C++ library and newlib-nano or picolibc, but clang's own
+  built-in headers, and a `<stdatomic.h>` that makes newlib's usable;
+- the macros and flags that its configuration, a specs file or a wrapper adds;
+- its types, such as `int32_t` as `long` and short enums on Arm bare metal, so that layouts and
+  mangled names agree with GCC's libraries;
+- on bare metal `-fomit-frame-pointer` and `-meabi gnu`, as GCC calls no `__aeabi_memcpy`.
+
+Harmless flags, `-Wa,` options and RISC-V vendor extensions that clang refuses are dropped and
+listed. A unit fails if clang refuses its `-mcpu`, `-march`, `-mabi`, `-mfloat-abi` or `-mfpu`.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Runs one command of a build, as `clang-for-gcc [CLANG_FLAG...] gcc -Os -c a.c`.
 
-What is particular to the build is in the launcher's settings, which docs/formats.md describes.
+What is particular to the build is in `clang-for-gcc.json`, of `format_version` 2. Its `units` give
+each source its way (`lto`, `clang`, `own` or `untouched`), and its `links` give lld's flags; both
+go by the ends of paths. A corpus of version 1 holds its own launcher, which still runs.
+
 Whatever clang or lld cannot do is left to the build's own command.
 """
 

@@ -1,4 +1,10 @@
-"""Turns the command of a build's own linker into that of lld."""
+"""Turns the command of a build's own linker into that of lld.
+
+Where GNU ld differs on bare metal, lld is given `-z norelro`, `--target2=rel` and `--relax-gp`, and
+none of the options for warnings. It gets a copy of the script in which a section that only reserves
+room is `(NOLOAD)`, `(READONLY)` is gone, and `libc.a:` is `libc.a:*`. GNU ld's built-in script has
+no equivalent, so a bare-metal link that names no script gets no LTO.
+"""
 
 from __future__ import annotations
 

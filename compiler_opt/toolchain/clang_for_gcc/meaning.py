@@ -1,4 +1,10 @@
-"""Finds the units that would not mean under clang what they mean under GCC."""
+"""Finds the units that would not mean under clang what they mean under GCC.
+
+The two must agree, under the unit's flags, on the size, alignment and sign of types, on the layout
+of sample structures, and on the macros that tell the ABI, floating point and hardening. The source,
+as GCC preprocesses it, must have no attribute or pragma that clang lacks. The unit's own file must
+have no code, other than directives, under a test of `__clang__`.
+"""
 
 from __future__ import annotations
 
