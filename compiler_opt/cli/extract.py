@@ -41,7 +41,7 @@ def add_extraction_arguments(parser: argparse.ArgumentParser, with_table: bool =
     repeated("--include", "REGEX", "take only these units")
     repeated("--exclude", "REGEX", "leave these units out")
     repeated("--project", "NAME=REGEX", "estimate, and link these units together", type=_project)
-    group.add_argument("--opt-level", choices=("Oz", "Os"), help="in place of the build's level")
+    group.add_argument("--opt-level", choices=("Oz", "Os"), help="compile at this level instead")
     group.add_argument("--lto", choices=("full", "thin"), help="give LTO to a build that has none")
     repeated("--flags", "FLAGS", "add to every command, as in --flags='-DA -Ib'", type=shlex.split)
     if with_table:

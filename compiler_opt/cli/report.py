@@ -10,7 +10,9 @@ EXAMPLE = "compiler-opt report run --out report.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="the --out folder of `train`, `run` or `demo`")
+    parser.add_argument(
+        "run", metavar="RUN", help="the --out folder of `adapt`, `run`, `demo`, `train` or `tune`"
+    )
     parser.add_argument("--out", metavar="FILE", help="default: RUN/report.html")
     options.add_common(parser)
 

@@ -28,7 +28,9 @@ def add_budget_arguments(
         help=f"stop after this many modules went through clang "
         f"(default: {compiles or 'by the size of the build'})",
     )
-    parser.add_argument("--minutes", type=options.positive_float, metavar="M", help="or this long")
+    parser.add_argument(
+        "--minutes", type=options.positive_float, metavar="M", help="stop after this long"
+    )
     parser.add_argument(
         "--objective",
         choices=("linked", "object"),
@@ -90,7 +92,7 @@ def learning_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpora", nargs="+", metavar="CORPUS")
+    parser.add_argument("corpora", nargs="+", metavar="CORPUS", help="the modules to compile")
     parser.add_argument("--out", required=True, metavar="RUN", help="a folder; reuse it to resume")
     add_learning_arguments(parser, None)
     parser.add_argument("--vocab", metavar="DIR", help="vocabularies (default: from the corpus)")

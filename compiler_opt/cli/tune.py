@@ -11,8 +11,10 @@ EXAMPLE = "compiler-opt tune corpus --policy pretrained --compiles 2000 --out tu
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpora", nargs="+", metavar="CORPUS")
-    parser.add_argument("--policy", required=True, metavar="P", help="the policy to start from")
+    parser.add_argument("corpora", nargs="+", metavar="CORPUS", help="the modules to compile")
+    parser.add_argument(
+        "--policy", required=True, metavar="POLICY", help="the policy to start from"
+    )
     parser.add_argument(
         "--out", required=True, metavar="TUNED", help="a folder; reuse it to resume"
     )

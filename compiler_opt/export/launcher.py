@@ -19,8 +19,8 @@ assembly and its assembly under the policy, and the source is compiled plainly i
 - on bare metal, the part of a chain of calls that lies in this file grows by more than a tenth;
 - the target is not ELF on x86, Arm, AArch64 or RISC-V, nor WebAssembly, or is bare metal with LTO.
 
-So that few files lose the policy, the launcher sets `-inline-max-stacksize` to the bound, and
-`-recursive-inline-max-stacksize` to zero. A command's own `-mllvm` setting of either wins.
+So that few files lose the policy, the launcher sets `-inline-max-stacksize` and
+`-recursive-inline-max-stacksize` from the bound. A command's own `-mllvm` setting of either wins.
 
 The exit status, the output and a death by signal are the compiler's. If the compiler lacks a
 feature of the policy or breaks the protocol, the launcher deletes the object and fails.

@@ -26,10 +26,11 @@ SPEC_LINE = re.compile(
 class FeatureSettings:
     """Which features a new policy has."""
 
-    optional: tuple[Literal["callee_opcodes", "names"], ...] = ()  # to add to the extended set
-    plugin: tuple[str, ...] = ()  # spec lines of what `Plugin.sources` compute; extended set
-    clang: tuple[str, ...] = ()  # spec lines of what a patched clang sends; both sets
-    without: tuple[str, ...] = ()  # names to leave out of both sets
+    # Built-in groups to add to the extended set.
+    optional: tuple[Literal["callee_opcodes", "names"], ...] = ()
+    plugin: tuple[str, ...] = ()  # spec lines of the features that `Plugin.sources` compute
+    clang: tuple[str, ...] = ()  # spec lines of the features that a patched clang sends
+    without: tuple[str, ...] = ()  # features to leave out
 
     def __post_init__(self) -> None:
         for line in (*self.plugin, *self.clang):

@@ -29,7 +29,7 @@ Factor = Annotated[float, Meta(ge=1.01, le=100)]
 class NetworkSettings:
     """The shape of a new policy."""
 
-    hidden: tuple[Annotated[int, Meta(ge=1, le=4096)], ...] = HIDDEN_UNITS  # each layer's units
+    hidden: tuple[Annotated[int, Meta(ge=1, le=4096)], ...] = HIDDEN_UNITS  # units in each layer
 
 
 @configurable("Optimiser", scoped=True)
@@ -37,12 +37,15 @@ class NetworkSettings:
 class OptimiserSettings:
     """How gradients become steps. A scope overrides one layer: `score/Optimiser.name = 'sgd'`."""
 
+    # One of Keras's optimisers.
     name: Literal["adam", "adamax", "nadam", "rmsprop", "adagrad", "sgd"] = "adam"
-    options: dict[str, bool | Number] = field(default_factory=dict)  # Keras's: {'momentum': 0.9}
+    # Its Keras arguments, such as {'momentum': 0.9}.
+    options: dict[str, bool | Number] = field(default_factory=dict)
     learning_rate: NotNegative | None = None  # None is each learner's own; zero freezes
-    schedule: Literal["constant", "linear", "cosine", "exponential"] | None = None  # likewise
+    # How the rate falls; None is each learner's own.
+    schedule: Literal["constant", "linear", "cosine", "exponential"] | None = None
     decay_steps: Count = 10_000  # how long the schedule takes to reach `final_fraction`
-    final_fraction: Fraction = 0.1  # of the learning rate; only 'exponential' goes on falling
+    final_fraction: Fraction = 0.1  # the rate's final share; only 'exponential' goes on falling
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class LayerChoice:
     """Layers are named hidden_0, hidden_1, ... and score."""
 
     include: tuple[str, ...] = ()  # the layers that this applies to; none named means all
-    exclude: tuple[str, ...] = ()  # less these
+    exclude: tuple[str, ...] = ()  # the layers to leave out
 
     def covers(self, layer: str) -> bool:
         return (layer in self.include or not self.include) and layer not in self.exclude
@@ -61,9 +64,9 @@ class LayerChoice:
 class RegulariserSettings(LayerChoice):
     """Penalties on kernels, added to the loss."""
 
-    l1: NotNegative = 0.0  # times the sum of magnitudes
-    l2: NotNegative = 0.0  # times the sum of squares
-    group_lasso: NotNegative = 0.0  # times the sum of the L2 norms of each unit's incoming weights
+    l1: NotNegative = 0.0  # the weight of the sum of magnitudes
+    l2: NotNegative = 0.0  # the weight of the sum of squares
+    group_lasso: NotNegative = 0.0  # the weight of the sum of each unit's incoming L2 norm
 
 
 @configurable("Constraint")
@@ -71,7 +74,7 @@ class RegulariserSettings(LayerChoice):
 class ConstraintSettings(LayerChoice):
     """Limits on kernels, applied after each step."""
 
-    max_norm: Positive | None = None  # of each unit's incoming weights
+    max_norm: Positive | None = None  # limits the L2 norm of each unit's incoming weights
 
 
 @configurable("Clipping")
@@ -79,11 +82,11 @@ class ConstraintSettings(LayerChoice):
 class ClippingSettings(LayerChoice):
     """Limits on gradients, applied in this order before each step."""
 
-    value: Positive | None = None  # of each element's magnitude
-    l1_norm: Positive | None = None  # of each kernel's or bias's gradient
-    l2_norm: Positive | None = None  # the same
-    relative: Positive | None = None  # of that L2 norm, over the parameter's (0.001 at least)
-    global_norm: Positive | None = None  # of the L2 norm of all the chosen gradients together
+    value: Positive | None = None  # limits each element's magnitude
+    l1_norm: Positive | None = None  # limits the L1 norm for each kernel or bias
+    l2_norm: Positive | None = None  # limits that gradient's L2 norm
+    relative: Positive | None = None  # limits that norm over the parameter's (0.001 at least)
+    global_norm: Positive | None = None  # limits the L2 norm of all the gradients together
 
 
 @configurable("Training")
@@ -91,9 +94,9 @@ class ClippingSettings(LayerChoice):
 class TrainingSettings:
     """The loop that all learners share."""
 
-    patience: Count = 8  # checkpoints without a new best, after which training stops
+    patience: Count = 8  # steps without a new best, after which a stage stops
     growth_tolerance: NotNegative = 0.1  # percent that a project may grow before it counts heavily
-    ir_growth_limit: Count = 8  # with extended features; LLVM's own limit is a factor of 2
+    ir_growth_limit: Count = 8  # the factor by which an extended policy may grow a module's IR
 
 
 @configurable("Counterfactual")
@@ -102,10 +105,10 @@ class CounterfactualSettings:
     """The learner that measures single decisions."""
 
     flip_builds: Count = 1  # builds with flipped decisions in each iteration
-    most_parts: Count = 6  # of a popular callee's calls that one flip measures
+    most_parts: Count = 6  # parts of a popular callee's calls that one flip measures
     temperature: Positive = 1.5  # higher also flips decisions that the policy is sure of
     novelty: NotNegative = 1.5  # preference for callees that were not measured yet
-    decay: Fraction = 0.85  # of a measurement's weight, for each pass over the corpus since
+    decay: Fraction = 0.85  # what a measurement's weight keeps with each pass over the corpus
     anchor: NotNegative = 0.6  # weight of staying near the last policy, against the measurements'
     most_bytes: Positive = 2000.0  # cap on one measurement's weight
     memory: Count = 150_000  # measured decisions that are kept
@@ -118,7 +121,7 @@ class CounterfactualSettings:
 class CloningSettings:
     """Behavioural cloning. Its own learning rate is 0.01, falling along a cosine."""
 
-    steps: Count | None = None  # of the optimiser; None is `epochs`, within 400 to 40,000 steps
+    steps: Count | None = None  # gradient steps; None is `epochs`, within 400 to 40,000 steps
     epochs: Positive = 20.0  # passes over the decisions
     batch_size: Count = 256  # decisions in one step
     doubt: Minority = 0.01  # the other decision's target probability; it leaves room to explore
@@ -145,9 +148,9 @@ class PpoSettings:
 class EvolutionSettings:
     """Evolution strategies."""
 
-    pairs: Count = 2  # of opposite perturbations, for each project in each iteration
+    pairs: Count = 2  # pairs of opposite perturbations, for each project in each iteration
     exploration: Share = 0.05  # the share of decisions that a perturbation changes; it sets sigma
-    step: Positive = 0.5  # their own learning rate, as a multiple of sigma
+    step: Positive = 0.5  # the learning rate, as a multiple of sigma
 
 
 @configurable("Shrinking")
@@ -155,9 +158,9 @@ class EvolutionSettings:
 class ShrinkingSettings:
     """`shrink`. Its own learning rate is 0.002 under the penalty, and 0.001 in fine-tuning."""
 
-    ratio: Factor = 2.0  # of multiply-accumulates, between one measured network and the next
-    strength: Positive = 0.003  # of the group lasso at first, against a logistic loss
+    ratio: Factor = 2.0  # how many times cheaper each measured network is than the last
+    strength: Positive = 0.003  # the first weight of the penalty, against a logistic loss
     ramp: Factor = 1.15  # its growth in every 100 steps, until the network is small enough
     dead: Positive = 0.003  # a group is removed when its weights' root mean square is below this
-    fine_tuning_steps: Count = 4000  # after each removal, with no penalty
+    fine_tuning_steps: Count = 4000  # steps after each removal, with no penalty
     batch_size: Count = 256  # decisions in one step
