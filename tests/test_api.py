@@ -1,4 +1,4 @@
-"""The public surface is what docs/api.md lists."""
+"""The public surface is what docs/reference.md#python lists."""
 
 import inspect
 import json
@@ -10,12 +10,14 @@ import pytest
 from compiler_opt import api
 from compiler_opt.cli.main import COMMANDS
 
-PAGE = (Path(__file__).parents[1] / "docs" / "api.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs/reference.md").read_text()
+SECTION = PAGE.partition("\n## Python\n")[2].partition("\n## ")[0]
+FUNCTIONS = dict(re.findall(r"`(\w+)\(([\w, ]*)\)`", SECTION.partition("\nOptions ")[0]))
 FIRST_RELEASE = json.loads((Path(__file__).parent / "fixtures" / "api-v1.json").read_text())
 
 
 def test_the_page_lists_exactly_the_public_names():
-    assert set(re.findall(r"^\| `(\w+)`", PAGE, re.MULTILINE)) == set(api.__all__)
+    assert {*FUNCTIONS, *re.findall(r"^- `(\w+)`", SECTION, re.MULTILINE)} == set(api.__all__)
 
 
 def test_each_command_has_a_typed_function_with_the_listed_arguments():
@@ -23,8 +25,7 @@ def test_each_command_has_a_typed_function_with_the_listed_arguments():
         signature = inspect.signature(getattr(api, name))
         parameters = signature.parameters.values()
         positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        listed = re.search(rf"^\| `{name}` \| `?([\w, ]*?)`? ?\|", PAGE, re.MULTILINE)[1]
-        assert ", ".join(positional) == listed
+        assert ", ".join(positional) == FUNCTIONS[name]
         assert all(p.annotation is not p.empty for p in parameters)
         assert signature.return_annotation is not signature.empty
 

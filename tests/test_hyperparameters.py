@@ -59,7 +59,7 @@ def test_later_bindings_win_and_a_block_puts_back_what_it_found(tmp_path):
         ("Optimiser.learning_rate = nan", "line 2: this is not valid gin"),
         ("Optimiser.learning_rate = 1e999", "a.gin, line 2: Optimiser.learning_rate cannot be inf"),
         ("Optimiser.learning_rate = '1'", "line 2.*Expected `float.*got `str`"),
-        ("Optimiser.learning_rate = -1", "line 2.*>= 0.0\n.*docs/hyperparameters.md"),
+        ("Optimiser.learning_rate = -1", "line 2.*>= 0.0\n.*docs/reference.md"),
         ("Optimiser.options = {'momentum': -1e999}", "line 2: Optimiser.options cannot be"),
         ("Optimiser.learning_rate = 1" + "0" * 400, "line 2.*cannot be"),
         ("Network.hidden = [8, 0]", "line 2.*>= 1"),
@@ -97,7 +97,7 @@ def test_a_binding_of_ml_compiler_opt_points_to_its_page(binding):
     with pytest.raises(CompilerOptError) as caught, configured(gin_bindings=[binding]):
         pass
     assert "ml-compiler-opt" in caught.value.message
-    assert "docs/ml-compiler-opt.md" in caught.value.fix
+    assert "docs/training.md" in caught.value.fix
 
 
 def test_damaged_text_never_gives_a_traceback(tmp_path):

@@ -161,7 +161,7 @@ def test_its_own_gin_settings_point_to_the_page(corpus, tmp_path, flag):
     command = [TOOLS / "generate_default_trace", f"--data_path={corpus}", flag]
     command.append(f"--output_performance_path={tmp_path}/sizes.csv")
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True, cwd=tmp_path)
-    assert (done.returncode, "docs/ml-compiler-opt.md" in done.stderr) == (1, True)
+    assert (done.returncode, "docs/training.md" in done.stderr) == (1, True)
 
 
 def generate_trace(corpus, folder, *flags):

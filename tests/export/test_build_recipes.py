@@ -1,4 +1,4 @@
-"""The recipes of docs/deployment.md, as printed there: each applies a policy and follows it."""
+"""The recipes of docs/builds.md, as printed there: each applies a policy and follows it."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from support import constant_policy
 
 from compiler_opt.export.plugin import plugin
 
-PAGE = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/builds.md").read_text()
 MAIN = "static int near(int x) { return x * 3; }\nint main(int n, char **v) { return near(n); }\n"
 GN_TOOLCHAIN = """
 toolchain("clang") {

@@ -1,4 +1,4 @@
-"""Follows each step of docs/features.md."""
+"""Follows each step of docs/training.md#features."""
 
 import dataclasses
 import shlex
@@ -40,7 +40,7 @@ def column(trace, name):
 
 
 def test_the_guide_shows_the_example_as_it_is():
-    guide = (ROOT / "docs" / "features.md").read_text()
+    guide = (ROOT / "docs" / "training.md").read_text()
     assert (EXAMPLE / "feature.gin").read_text() in guide
     assert (EXAMPLE / "callee_constants.cpp").read_text().partition("\n")[2] in guide
 

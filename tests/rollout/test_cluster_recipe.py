@@ -1,4 +1,4 @@
-"""The recipes of docs/cluster.md, as printed there."""
+"""The recipes of docs/training.md#on-a-cluster, as printed there."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from dask_cluster import SITE
 from compiler_opt.report.result import load_result
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/cluster.md").read_text()
+MANUAL = (ROOT / "docs/training.md").read_text().partition("\n## On a cluster\n")[2]
 # Imports a worker's code where only the packages named as arguments are installed.
 WITH_ONLY = """
 import importlib.metadata, sys

@@ -1,11 +1,11 @@
-"""The Bazel recipes of docs/deployment.md, as printed there. tools/test-bazel runs this file."""
+"""The Bazel recipes of docs/builds.md, as printed there. tools/test-bazel runs this file."""
 
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs/deployment.md"
+PAGE = Path(__file__).parents[2] / "docs/builds.md"
 # Large and called twice, so that the heuristic leaves it for the link.
 SOURCE = """
 extern "C" int puts(const char *);

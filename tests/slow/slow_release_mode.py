@@ -93,7 +93,7 @@ def test_llvms_build_takes_the_prebuilt_model(exported, tmp_path):
 
 
 def test_a_feature_added_to_llvm_reaches_a_release_mode_clang(cli, corpus, tmp_path):
-    """The second route of docs/features.md."""
+    """As in docs/training.md#add-a-feature-to-your-own-llvm."""
     listed = "  M(int64_t, {1}, callee_users, "
     value = "  *ModelRunner->getTensor<int64_t>(FeatureIndex::callee_size) = getIRSize(Callee);\n"
     edits = [
