@@ -72,7 +72,8 @@ def measure(bench: Bench) -> str:
 def curve(project: Project, is_fixed: bool, until: int) -> Iterator[tuple[float, float]]:
     """After each step: the builds so far, and the percent that its confirming link saves."""
     shipped = load_policy("pretrained")
-    assert shipped.passes and (network := shipped.passes.network)
+    network = shipped.passes and shipped.passes.network
+    assert network
     with open_pool(Workers()) as pool:
         builder = Builder(pool, len(project.modules))
         baseline = builder.build([project], advisor_for(pool.llvm, None))

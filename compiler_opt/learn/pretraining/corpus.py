@@ -80,7 +80,7 @@ PASS_TRAINING = {
     "aarch64-full": "tinydtls quirc libmpack hiredis-reader",
     "thumb": "tinydtls quirc hpatch",
     "wasm": "zlib",
-    "program": "zlib uchardet fasttext",
+    "program": "zlib uchardet",
     "full": "cmark fasttext",
     "thin": "zlib",
 }
