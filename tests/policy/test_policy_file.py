@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.policy.passes import Function
 from compiler_opt.policy.storage import SHIPPED, from_data, load_policy, to_data
 from compiler_opt.toolchain.decisions import PHASES
 
@@ -65,6 +66,7 @@ def test_it_reads_back_whole_however_it_was_saved(path, encoding, newline):
     [
         ("run-v1/tuned/policy", ["network"] * 5, False, 256),
         ("policy-v2", ["network", None, "heuristic", "defer", "network"], True, 64),
+        ("policy-v3", ["network", None, "heuristic", "defer", "network"], True, 64),
     ],
 )
 def test_each_format_opens_and_is_written_as_it_was(folder, modes, link_round, bound):
@@ -73,7 +75,17 @@ def test_each_format_opens_and_is_written_as_it_was(folder, modes, link_round, b
     assert [policy.mode(phase) for phase in PHASES] == modes
     assert (policy.link_round, policy.max_frame_growth) == (link_round, bound)
     written = json.loads((FIXTURES / folder / "policy.json").read_text())
+    written.pop("generator", None)
     assert json.dumps(to_data(stored)[0]) == json.dumps(written)
+
+
+def test_passes_open_whole():
+    passes, function = load_policy(FIXTURES / "policy-v3").passes, Function("parse", 7)
+    assert passes.entries == {function: {"link:skip:instcombine#3", "code:again:gvn"}}
+    assert passes.saved == {function: 12}
+    assert passes.everywhere == {"build:set:machine-outliner-reruns=1"}
+    assert passes.network.chooses == ("code:skip:machine-cse",)
+    assert passes.network.ranks == ("link:skip:licm",)
 
 
 def test_placed_functions_are_stored():
