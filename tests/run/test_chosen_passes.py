@@ -1,0 +1,94 @@
+"""What a run saves by its choice of passes is real, and is shown."""
+
+import dataclasses
+
+import pytest
+from builds import database, run, write
+
+from compiler_opt import api
+from compiler_opt.corpus.format import load_projects
+from compiler_opt.learn.passes.fit import Fitting
+from compiler_opt.learn.pretraining.passes import train_passes
+from compiler_opt.policy.storage import load_policy
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.workers import Workers
+
+COUNT = 8
+LOOP = """
+__attribute__((noinline)) int loop{n}(int *p, int n, int k) {{
+  int sum = {n};
+  for (int i = 0; i < n; i++)
+    for (int j = {n} % 3; j < k; j++) {{
+      if (p[j] > {n}) sum += p[i * k + j] * 12345; else p[j + k * {n}] = n / (k + 7) + 54321;
+      if (sum > 99999) return work(p[k * 3], 12345) + {n};
+    }}
+  return sum + 1;
+}}
+"""
+SOURCES = {
+    "loops.c": "int work(int, int);" + "".join(LOOP.format(n=n) for n in range(COUNT)),
+    "main.c": f"""
+        int {", ".join(f"loop{n}(int *, int, int)" for n in range(COUNT))}, p[200] = {{1, 50, 3}};
+        static int twice(int a) {{ return 2 * a; }}
+        int work(int a, int b) {{ return twice(a) - twice(b); }}
+        int main(int n, char **v) {{
+          {"".join(f'__builtin_printf("%d ", loop{n}(p, n + 4, n + 3));' for n in range(COUNT))}
+        }}""",
+}
+
+
+class Program:
+    def __init__(self, folder, llvm, *flags):
+        self.folder, self.llvm = write(folder, SOURCES), llvm
+        clang = [str(llvm.clang), "-Oz", "-ffunction-sections", *flags]
+        self.link = [*clang, "-fuse-ld=lld", "-Wl,--gc-sections", "-o", "program"]
+        listed = database(folder, [(name, [*clang, "-c", name]) for name in SOURCES])
+        self.corpus = folder / "corpus"
+        api.extract(listed, self.corpus, links=[" ".join([*self.link, "loops.o", "main.o"])])
+
+    def built(self, plugin=None):
+        """Its bytes by llvm-size, and what it prints."""
+        flags = [f"-fpass-plugin={plugin}", f"-Wl,--load-pass-plugin={plugin}"] if plugin else []
+        run(*self.link, *flags, *SOURCES, cwd=self.folder)
+        program = self.folder / "program"
+        text, data, *_ = run(self.llvm.tool("llvm-size"), program).splitlines()[1].split()
+        return int(text) + int(data), run(program)
+
+
+@pytest.mark.parametrize("flags", [(), ("-flto=thin",), ("-flto",)], ids=["none", "thin", "full"])
+def test_adapt_saves_by_passes_and_shows_where(llvm, cli, tmp_path, flags):
+    program, out = Program(tmp_path, llvm, *flags), tmp_path / "out"
+    result = cli("adapt", program.corpus, "--out", out, "--no-free-bytes", "--json").json
+    evaluation = result["training"]["evaluation"]
+    (plain, printed), (size, now_printed) = program.built(), program.built(out / "policy.so")
+    assert printed == now_printed
+    assert [(a["heuristic"], a["policy"]) for a in evaluation["artefacts"]] == [(plain, size)]
+    assert evaluation["gains"]["passes"] > 0 and 'id="passes"' in (out / "report.html").read_text()
+
+    api.plugin(out / "policy", tmp_path / "calls.so", passes=False)
+    explained = cli("explain", program.corpus, "--policy", out, "--json").json["passes"]
+    assert explained["saved"] == program.built(tmp_path / "calls.so")[0] - size > 0
+    best = explained["functions"][0]
+    assert best["symbol"].startswith("loop") and best["knobs"] and best["saved"] > 0
+
+
+def test_no_passes_leaves_them_alone(llvm, cli, tmp_path):
+    program, out = Program(tmp_path, llvm), tmp_path / "out"
+    result = cli("adapt", program.corpus, "--out", out, "--no-passes", "--json").json
+    assert not result["training"]["evaluation"]["gains"]["passes"]
+    assert load_policy(out).passes is None
+
+
+def test_pretraining_fits_a_network_and_resumes(llvm, tmp_path):
+    (project,) = load_projects([Program(tmp_path / "src", llvm, "-flto").corpus], llvm)
+    inliner = dataclasses.replace(load_policy("pretrained"), passes=None)
+    with open_pool(Workers(clang=llvm.clang)) as pool:
+        builder = Builder(pool, len(project.modules))
+        arguments = builder, tmp_path / "work", [project], inliner, (3, 2), Fitting(steps=20)
+        first, spent = train_passes(*arguments), builder.budget.spent
+        again = train_passes(*arguments)
+    assert {knob.split(":")[0] for knob in first.passes.network.ranks} >= {"compile", "code"}
+    assert builder.budget.spent == spent > 0
+    assert again.passes.network.ranks == first.passes.network.ranks
+    assert first.provenance["passes_learned_on"] == [project.name]
