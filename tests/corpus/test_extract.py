@@ -168,7 +168,7 @@ def test_what_clang_cannot_compile_is_listed(tree, out, cli):
     assert sorted(p.name for p in out.parent.iterdir()) == ["corpus", "tree"]
 
 
-def test_units_in_memory_are_all_or_nothing(tree, out):
+def test_units_in_memory_are_all_or_nothing(tree, out, llvm):
     units = [Unit(tree, ("clang", "-Oz", "-c", name), "p", name) for name in ("b.c", "a.c", "c.c")]
     with pytest.raises(CompilerOptError, match=r"cannot compile .*c\.c"):
         extract_units(units, out)
@@ -181,6 +181,7 @@ def test_units_in_memory_are_all_or_nothing(tree, out):
     assert json.loads((out / "projects.json").read_text()) == {
         "version": 1,
         "generator": kinds.CORPUS.mark,
+        "clang": {"major": llvm.major, "path": str(llvm.clang)},
         "projects": {"p": ["p/b.c", "p/a.c"]},
     }
 

@@ -31,8 +31,8 @@ def modules(corpus, llvm):
 @pytest.mark.parametrize("heuristic", [True, False])
 def test_channel_and_plugin_agree(each_llvm, modules, random_policy, heuristic):
     """On clang 19 this also shows that the misplaced default decision is put right."""
-    policy = dataclasses.replace(random_policy(), max_frame_growth=NO_FRAME_BOUND)
-    policy = None if heuristic else policy
+    unbound = dataclasses.replace(random_policy(), max_frame_growth=NO_FRAME_BOUND)
+    policy = dataclasses.replace(unbound, follows_heuristic=heuristic)
     for name in ("shop/supply.cpp", "calc/parse.c", "calc/version.c"):
         plugin = compile_module(each_llvm, modules[name], advisor_for(each_llvm, policy))
         channel = compile_module(each_llvm, modules[name], channel_advisor(policy))
