@@ -1,3 +1,3 @@
-"""Learns when LLVM should inline. The public names are in `compiler_opt.api`."""
+"""Learns inlining and passes for LLVM. The public names are in `compiler_opt.api`."""
 
 __version__ = "0.2.0"

@@ -52,7 +52,8 @@ def build_parser(only: str | None) -> argparse.ArgumentParser:
     """The parser, with the arguments of the command `only`."""
     parser = ending.Parser(
         prog="compiler-opt",
-        description="Learns when LLVM should inline, to make binaries smaller than -Oz does.",
+        description="Learns which calls LLVM should inline, and which passes it should run, to "
+        "make binaries smaller than -Oz does.",
         epilog="example:\n  compiler-opt adapt build --out inlining",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

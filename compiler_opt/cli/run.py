@@ -84,13 +84,14 @@ def _show(result: RunResult) -> None:
     evaluation = result.training.evaluation
     total, unit = evaluation.total, f"{measure(evaluation)} bytes"
     product = "Launcher:" if result.launcher else "Plugin:"
+    beyond = ", beyond what clang saves by itself" if result.with_clang else ""
     release = []
     if result.export:
         verdict = _release_verdict(result, unit)
         release = [f"Release mode:  {verdict}; {result.export} passed the pruning check"]
     show(
         "",
-        f"{product:15}saves {total.saved:,} {unit} ({total.linked_percent:.2f}%)",
+        f"{product:15}saves {total.saved:,} {unit} ({total.linked_percent:.2f}%){beyond}",
         *release,
         *(f"               {note}" for note in result.export_notes),
         f"Report:        {result.report}",

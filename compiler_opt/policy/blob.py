@@ -140,8 +140,8 @@ def encode_for_launcher(policy: Policy) -> bytes:
     if policy.growth_limit != LLVM_GROWTH_LIMIT:
         options.append(f"-ml-advisor-size-increase-threshold={policy.growth_limit}")
     if (bound := policy.max_frame_growth) != NO_FRAME_BOUND:
-        # As in the plugin, a recursive function gets nothing up to the default bound: one variable
-        # on the stack can turn tail recursion into real recursion.
+        # A recursive function gets nothing up to the default bound: one variable on the stack can
+        # turn tail recursion into real recursion.
         in_recursion = min(max(bound - MAX_FRAME_GROWTH, 0) // 4, _LLVM_RECURSIVE_LIMIT)
         options.append(f"-inline-max-stacksize={bound}")
         options.append(f"-recursive-inline-max-stacksize={in_recursion}")

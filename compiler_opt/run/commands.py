@@ -113,10 +113,10 @@ def adapt(
     gin_files: Sequence[StrPath] = (),
     gin_bindings: Sequence[str] = (),
 ) -> RunResult:
-    """The shipped policy with the census of this build, as a plugin. Nothing is trained.
+    """The shipped policy, with this build's census and a short search for passes, as a plugin.
 
-    The result is checked by the build's own link, and follows the heuristic unless it beats it.
-    The arguments are those of `run`, which can go on in the same folder.
+    Nothing is trained. The result is checked by the build's own link, and follows the heuristic
+    unless it beats it. The arguments are those of `run`, which can go on in the same folder.
     """
     return _whole(Options("adapt", **locals(), features="extended"))
 

@@ -14,7 +14,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import HEURISTIC
 from compiler_opt.learn.pretraining import refit
 from compiler_opt.learn.pretraining.collector import collect
-from compiler_opt.learn.pretraining.corpus import HOLDOUT, KINDS, TRAINING
+from compiler_opt.learn.pretraining.corpus import HOLDOUT, KINDS, PASS_TRAINING, TRAINING
 from compiler_opt.learn.pretraining.deferral import deferring
 from compiler_opt.learn.pretraining.linking import linked
 from compiler_opt.learn.pretraining.measurements import FACTS, NO_ROWS, Rows
@@ -149,7 +149,9 @@ def test_no_project_is_both_learned_from_and_held_out_or_tested():
     )
     assert learned == {project.name for project in public_projects(["wide"])}
     assert held == {project.name for project in public_projects(["holdout"])}
-    assert TRAINING.keys() == KINDS.keys()
+    assert TRAINING.keys() | PASS_TRAINING.keys() == KINDS.keys()
+    for_passes = {p.name for p in public_projects(" ".join(PASS_TRAINING.values()).split())}
+    assert not for_passes & {p.name for p in public_projects(["holdout", "test"])}
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -169,7 +169,7 @@ def test_evolution_strategies_make_the_same_policy(cluster, cli, corpus, policy,
         options = ("--algorithm", "es", "--from", policy, "--compiles", 28, "--out", out)
         assert cli("train", corpus, *options, *flags, "--json").json["algorithm"] == "es"
         with np.load(out / "state/checkpoint.npz") as state:
-            return state["policy/kernel/0"].tobytes()
+            return state["work/train/kernel/0"].tobytes()
 
     before = sum(len(worker.compiles) for worker in cluster.workers)
     far = trained(tmp_path / "far", "--scheduler", cluster.address)
