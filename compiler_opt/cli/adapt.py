@@ -31,16 +31,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.run.commands import adapt
-
-    names = ("icf", "max_frame_growth", "link_round", "passes", "cold_only", "force")
-    result = adapt(
-        arguments.source,
-        arguments.out,
-        extraction=extraction_options(arguments),
-        workers=options.workers(arguments),
-        gin_files=arguments.gin_files,
-        gin_bindings=arguments.gin_bindings,
-        **{name: getattr(arguments, name) for name in names},
-    )
-    return finish(arguments, result)
+    return finish(arguments, options.call(arguments, extraction=extraction_options(arguments)))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+from compiler_opt import api
 from compiler_opt.cli import options
 
 if TYPE_CHECKING:
@@ -34,24 +34,17 @@ def add_corpus(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.export.check import check
-
-    with showing_failure(arguments):
-        result = check(arguments.path, corpus=arguments.corpus, workers=options.workers(arguments))
-    options.emit(arguments, result, show)
-    return 0
+    return run_checked(arguments, show)
 
 
-@contextlib.contextmanager
-def showing_failure(arguments: argparse.Namespace) -> Iterator[None]:
-    """Prints all the findings of a failed check, before its error."""
-    from compiler_opt.export.checks.findings import CheckError
-
+def run_checked(arguments: argparse.Namespace, show_result: Callable[[Any], None]) -> int:
+    """Runs a command that checks a model. If the check fails, its findings precede the error."""
     try:
-        yield
-    except CheckError as error:
+        options.emit(arguments, options.call(arguments), show_result)
+    except api.CheckError as error:
         options.emit(arguments, error.result, show)
         raise
+    return 0
 
 
 def show(result: CheckResult) -> None:

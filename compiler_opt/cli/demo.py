@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from compiler_opt.cli.run import add_pipeline_arguments, finish, pipeline_options
+from compiler_opt import api
+from compiler_opt.cli import options
+from compiler_opt.cli.run import add_pipeline_arguments, finish
 from compiler_opt.rollout.budget import DEMO_COMPILES
 
 EXAMPLE = "compiler-opt demo --compiles 360 --out out/demo"
@@ -15,6 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.run.commands import demo
-
-    return finish(arguments, demo(arguments.out, **pipeline_options(arguments)))
+    return finish(arguments, options.call(arguments, **options.keywords(api.run, arguments)))

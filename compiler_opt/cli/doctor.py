@@ -18,9 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.doctor import doctor
-
-    result = doctor(workers=options.workers(arguments))
+    result = options.call(arguments)
     options.emit(arguments, result, _show)
     return 0 if result.healthy else 1
 

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("corpora", nargs="+", metavar="CORPUS", help="the modules to compile and link")
     add(
         "--policy",
+        dest="policies",
         action="append",
         required=True,
         metavar="POLICY",
@@ -53,18 +54,10 @@ def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.report.markdown import write_markdown
     from compiler_opt.report.spreadsheet import write_csv
     from compiler_opt.report.tables import show_evaluations
-    from compiler_opt.rollout.evaluate import evaluate
 
     outputs = (arguments.csv, kinds.SAVINGS_TABLE), (arguments.markdown, kinds.SUMMARY)
     rule.require_replaceable(*outputs, force=arguments.force)
-    comparison = evaluate(
-        arguments.corpora,
-        arguments.policy,
-        icf=arguments.icf,
-        max_frame_growth=arguments.max_frame_growth,
-        cold_only=arguments.cold_only,
-        workers=options.workers(arguments),
-    )
+    comparison = options.call(arguments)
     options.emit(arguments, comparison, lambda result: show_evaluations(result.evaluations))
     if arguments.csv:
         write_csv(comparison.evaluations, arguments.csv)
@@ -102,10 +95,7 @@ def _status(arguments: argparse.Namespace, name: str, evaluation: Evaluation) ->
 
 
 def _percentage(text: str) -> float:
-    try:
-        value = float(text.removesuffix("%"))
-    except ValueError:
-        value = math.nan
+    value = options.number(text.removesuffix("%"))
     if not -math.inf < value <= 100:
         raise argparse.ArgumentTypeError(f"{text!r} is not a percentage, such as 2.5")
     return value

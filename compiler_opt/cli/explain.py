@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 
 from compiler_opt.cli import options
 
@@ -26,19 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.attribution.explain import explain
     from compiler_opt.report.explain_tables import show_explanation
 
-    explanation = explain(
-        arguments.corpora,
-        arguments.policy,
-        function=arguments.function,
-        seed=arguments.seed,
-        workers=options.workers(arguments),
-    )
-    options.emit(
-        arguments,
-        explanation,
-        lambda result: show_explanation(result, arguments.top, arguments.full_names),
-    )
+    show = functools.partial(show_explanation, top=arguments.top, full_names=arguments.full_names)
+    options.emit(arguments, options.call(arguments), show)
     return 0

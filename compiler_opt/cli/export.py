@@ -26,19 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.export.export import export
-
-    workers = options.workers(arguments)
-    with check.showing_failure(arguments):
-        result = export(
-            arguments.policy,
-            arguments.out,
-            corpus=arguments.corpus,
-            force=arguments.force,
-            workers=workers,
-        )
-    options.emit(arguments, result, show)
-    return 0
+    return check.run_checked(arguments, show)
 
 
 def show(export: Export) -> None:

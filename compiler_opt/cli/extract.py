@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from typing import TYPE_CHECKING, Any
 
 from compiler_opt.cli import options
@@ -43,7 +42,8 @@ def add_extraction_arguments(parser: argparse.ArgumentParser, with_table: bool =
     repeated("--project", "NAME=REGEX", "estimate, and link these units together", type=_project)
     group.add_argument("--opt-level", choices=("Oz", "Os"), help="compile at this level instead")
     group.add_argument("--lto", choices=("full", "thin"), help="give LTO to a build that has none")
-    repeated("--flags", "FLAGS", "add to every command, as in --flags='-DA -Ib'", type=shlex.split)
+    text = "add to every command, as in --flags='-DA -Ib'"
+    repeated("--flags", "FLAGS", text, type=options.words)
     if with_table:
         text = "skip the links that show what -Oz, section collection and LTO would save"
         group.add_argument("--no-free-bytes", action="store_true", help=text)
@@ -76,20 +76,11 @@ def extraction_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.corpus.extract import extract
-
-    result = extract(
-        arguments.database,
-        arguments.out,
-        force=arguments.force,
-        workers=options.workers(arguments),
-        **extraction_options(arguments),
-    )
-    options.emit(arguments, result, show_extraction)
+    options.emit(arguments, options.call(arguments, **extraction_options(arguments)), show)
     return 0
 
 
-def show_extraction(result: Extraction) -> None:
+def show(result: Extraction) -> None:
     from compiler_opt.report.extraction import describe
 
     print("\n".join(describe(result)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from typing import TYPE_CHECKING
 
 from compiler_opt.cli import options
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lto", choices=("thin", "full"), help="compile for link-time optimisation")
     add(
         "--flags",
-        type=_words,
+        type=options.words,
         action="extend",
         default=[],
         help="more compiler flags, as in --flags='-Os -fno-rtti'",
@@ -35,30 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.corpus.fetch import fetch
-
-    result = fetch(
-        arguments.names,
-        arguments.out,
-        target=arguments.target,
-        lto=arguments.lto,
-        flags=arguments.flags,
-        force=arguments.force,
-        workers=options.workers(arguments),
-    )
-    options.emit(arguments, result, _show)
-    return 0
-
-
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text!r}: {error}") from None
-
-
-def _show(result: Extraction) -> None:
+def show(result: Extraction) -> None:
     for name, modules in result.projects.items():
         print(f"{name:16} {modules:5} modules")
     print(f"Wrote {result.corpus}: {result.modules} modules.")

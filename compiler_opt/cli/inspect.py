@@ -23,12 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.export.inspect import inspect
     from compiler_opt.outputs import kinds, rule
     from compiler_opt.report.drawing import write_svg
 
     rule.require_replaceable((arguments.svg or None, kinds.DRAWING), force=arguments.force)
-    result = inspect(arguments.path)
+    result = options.call(arguments)
     if arguments.svg:
         write_svg(result, arguments.svg)
         progress.say(f"Wrote {arguments.svg}.")

@@ -7,7 +7,6 @@ import shlex
 from typing import TYPE_CHECKING
 
 from compiler_opt.cli import options
-from compiler_opt.cli.plugin import add_frame_argument
 
 if TYPE_CHECKING:
     from compiler_opt.export.launcher import Launcher
@@ -22,25 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the launcher; a CMake module goes beside it"
     )
-    add_frame_argument(parser)
+    options.add_frame_growth(parser, "as the policy was trained, normally 256")
     options.add_common(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.export.launcher import launcher
-
-    result = launcher(
-        arguments.policy,
-        arguments.out,
-        max_frame_growth=arguments.max_frame_growth,
-        force=arguments.force,
-        workers=options.workers(arguments),
-    )
-    options.emit(arguments, result, _show)
-    return 0
-
-
-def _show(launcher: Launcher) -> None:
+def show(launcher: Launcher) -> None:
     print(f"Wrote {launcher.path}.", *advice(launcher), sep="\n")
 
 

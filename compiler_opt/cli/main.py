@@ -1,7 +1,9 @@
 """The `compiler-opt` command.
 
-Each command is a module of this package with `EXAMPLE`, `add_arguments(parser)` and
-`run(arguments) -> exit status`. It imports its stage inside `run`, so that `--help` is instant.
+Each command is a module of this package with `EXAMPLE`, `add_arguments(parser)` and `show(result)`.
+Its arguments go to the parameters of the same names in its function of `api`. A command that needs
+more than that call has `run(arguments) -> exit status`. So that `--help` is instant, a module
+imports nothing heavy at its top.
 """
 
 from __future__ import annotations
@@ -14,8 +16,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from compiler_opt import __version__, install, progress
-from compiler_opt.cli import ending
+from compiler_opt import __version__, api, install, progress
+from compiler_opt.cli import ending, options
 from compiler_opt.errors import CompilerOptError
 
 COMMANDS = {
@@ -72,7 +74,7 @@ def build_parser(only: str | None) -> argparse.ArgumentParser:
             module = importlib.import_module(f"compiler_opt.cli.{name}")
             command.epilog = f"example:\n  {module.EXAMPLE}"
             module.add_arguments(command)
-            command.set_defaults(handler=module.run)
+            command.set_defaults(module=module)
     return parser
 
 
@@ -84,10 +86,8 @@ def execute(argv: Sequence[str]) -> int:
         if arguments.command in _NEEDING_TENSORFLOW:
             install.require_full()
         progress.enable(arguments.verbosity)
-        from compiler_opt.hyperparameters import configured
-
-        with configured(arguments.gin_files, arguments.gin_bindings):
-            status = int(arguments.handler(arguments))
+        with api.configured(arguments.gin_files, arguments.gin_bindings):
+            status = int(getattr(arguments.module, "run", _call_and_show)(arguments))
     except BrokenPipeError:
         status = ending.ERROR
     except (Exception, KeyboardInterrupt) as exception:
@@ -101,6 +101,11 @@ def execute(argv: Sequence[str]) -> int:
             raise
         ending.show_error(status, error)
     return ending.finish(status, arguments.document)
+
+
+def _call_and_show(arguments: argparse.Namespace) -> int:
+    options.emit(arguments, options.call(arguments), arguments.module.show)
+    return 0
 
 
 def main() -> NoReturn:

@@ -1,19 +1,20 @@
-"""Flags and output that several commands share."""
+"""What commands share: their flags, the call of their function, and the printing of its result."""
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
 import enum
+import inspect
 import json
 import math
 import os
+import shlex
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    from compiler_opt.toolchain.workers import Workers
+from compiler_opt import api
 
 Result = TypeVar("Result")
 
@@ -24,14 +25,25 @@ def positive_int(text: str) -> int:
     return min(int(text), sys.maxsize)
 
 
-def positive_float(text: str) -> float:
+def number(text: str) -> float:
+    """The value of `text`; NaN, which lies in no range, if it is not a number."""
     try:
-        value = float(text)
+        return float(text)
     except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
+        return math.nan
+
+
+def positive_float(text: str) -> float:
+    if not 0 < number(text) < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
-    return value
+    return number(text)
+
+
+def words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r}: {error}") from None
 
 
 def _seed(text: str) -> int:
@@ -113,16 +125,18 @@ def add_cold_only(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def workers(arguments: argparse.Namespace) -> Workers:
-    from compiler_opt.toolchain.workers import Workers
+def keywords(function: Callable[..., Any], arguments: argparse.Namespace) -> dict[str, Any]:
+    """For each parameter of `function`, the command line's argument of the same name, if any."""
+    given = vars(arguments)
+    workers: dict[str, Any] = {f.name: given.get(f.name) for f in dataclasses.fields(api.Workers)}
+    given = given | {"workers": api.Workers(**workers)}
+    return {name: given[name] for name in inspect.signature(function).parameters if name in given}
 
-    return Workers(
-        clang=arguments.clang,
-        jobs=arguments.jobs,
-        scheduler=getattr(arguments, "scheduler", None),
-        timeout=arguments.timeout,
-        memory_limit=arguments.memory_limit,
-    )
+
+def call(arguments: argparse.Namespace, **more: Any) -> Any:
+    """Calls the function of `api` that is named like the command, with `keywords` and `more`."""
+    function = getattr(api, arguments.command)
+    return function(**keywords(function, arguments) | more)
 
 
 def emit(arguments: argparse.Namespace, result: Result, show: Callable[[Result], None]) -> None:

@@ -21,38 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the plugin; a CMake module goes beside it"
     )
-    add_frame_argument(parser)
+    options.add_frame_growth(parser, "as the policy was trained, normally 256")
     options.add_link_round(parser)
     options.add_passes(parser)
     options.add_cold_only(parser)
     options.add_common(parser)
-
-
-def add_frame_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--max-frame-growth",
-        type=int,
-        metavar="BYTES",
-        help="what inlining may add to a stack frame beyond plain -Oz "
-        "(default: as the policy was trained, normally 256)",
-    )
-
-
-def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.export.plugin import plugin
-
-    result = plugin(
-        arguments.policy,
-        arguments.out,
-        max_frame_growth=arguments.max_frame_growth,
-        link_round=arguments.link_round,
-        passes=arguments.passes,
-        cold_only=arguments.cold_only,
-        force=arguments.force,
-        workers=options.workers(arguments),
-    )
-    options.emit(arguments, result, show)
-    return 0
 
 
 def show(plugin: Plugin) -> None:

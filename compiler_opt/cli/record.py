@@ -21,10 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.corpus.builds.recording import record
-
-    workers = options.workers(arguments)
-    result = record(arguments.build, arguments.out, force=arguments.force, workers=workers)
+    result = options.call(arguments, command=arguments.build)
     options.emit(arguments, result, _show)
     return int(result.status != 0)
 

@@ -18,10 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.report.html import report
-
-    path = report(
-        arguments.run, out=arguments.out, force=arguments.force, workers=options.workers(arguments)
-    )
+    path = options.call(arguments)
     options.emit(arguments, {"report": path}, lambda _: print(f"Wrote {path}"))
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from compiler_opt.cli import launcher, options, train
 from compiler_opt.cli.extract import add_extraction_arguments, extraction_options
@@ -37,14 +37,6 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser, out: str, compiles: 
     train.add_budget_arguments(parser, compiles)
 
 
-def pipeline_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "pretrained": arguments.pretrained,
-        "release": arguments.release,
-        **train.learning_options(arguments),
-    }
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", metavar="INPUT", help="a build folder, recording, compile_commands.json or corpus"
@@ -55,16 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.run import commands
-
-    result = commands.run(
-        arguments.source,
-        arguments.out,
-        cold_only=arguments.cold_only,
-        extraction=extraction_options(arguments),
-        **pipeline_options(arguments),
-    )
-    return finish(arguments, result)
+    return finish(arguments, options.call(arguments, extraction=extraction_options(arguments)))
 
 
 def finish(arguments: argparse.Namespace, result: RunResult) -> int:

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("policy", metavar="POLICY", help="a folder or a shipped name")
     add(
         "--corpus",
+        dest="corpora",
         action="extend",
         nargs="+",
         required=True,
@@ -49,30 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser, cluster=True)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.learn.shrink import shrink
-
-    result = shrink(
-        arguments.policy,
-        arguments.corpus,
-        arguments.out,
-        cost=arguments.cost,
-        max_macs=arguments.max_macs,
-        max_loss=arguments.max_loss,
-        icf=arguments.icf,
-        seed=arguments.seed,
-        force=arguments.force,
-        workers=options.workers(arguments),
-    )
-    options.emit(arguments, result, _show)
-    return 0
-
-
-def _show(result: ShrinkResult) -> None:
-    from compiler_opt.report.tables import new_table, show, show_set_aside
+def show(result: ShrinkResult) -> None:
+    from compiler_opt.report import tables
     from compiler_opt.report.text import percent
 
-    table = new_table("", "MACs", "parameters", "features", "hidden", "linked", "object")
+    table = tables.new_table("", "MACs", "parameters", "features", "hidden", "linked", "object")
     for row in (result.original, *result.candidates):
         table.add_row(
             {result.original: "original", result.chosen: "chosen"}.get(row, ""),
@@ -82,12 +64,12 @@ def _show(result: ShrinkResult) -> None:
             style="bold" if row == result.chosen else None,
         )
     times_fewer = result.original.macs / result.chosen.macs
-    show(table, "", f"{result.out}: {times_fewer:.1f} times fewer multiply-accumulates")
+    tables.show(table, "", f"{result.out}: {times_fewer:.1f} times fewer multiply-accumulates")
     if result.dropped:
-        show(f"Declared unused: {', '.join(result.dropped)}")
+        tables.show(f"Declared unused: {', '.join(result.dropped)}")
     if time := result.compile_time:
-        show(
+        tables.show(
             f"Clang's processor time for {time.modules} module(s): {time.heuristic:.2f} s with no "
             f"policy, {time.original:.2f} s with the original, {time.small:.2f} s with this one"
         )
-    show_set_aside(result.set_aside)
+    tables.show_set_aside(result.set_aside)

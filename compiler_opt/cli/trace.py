@@ -38,25 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.learn.trace import trace
     from compiler_opt.outputs import kinds, rule
     from compiler_opt.report.spreadsheet import module_sizes_csv
 
     outputs = (arguments.out, kinds.TRACE), (arguments.csv, kinds.SIZES_TABLE)
     rule.require_replaceable(*outputs, force=arguments.force)
     with module_sizes_csv(arguments.csv) as on_size:
-        result = trace(
-            arguments.corpora,
-            arguments.out,
-            policy=arguments.policy,
-            features=arguments.features,
-            match=arguments.match,
-            sample=arguments.sample,
-            seed=arguments.seed,
-            on_size=on_size,
-            force=arguments.force,
-            workers=options.workers(arguments),
-        )
+        result = options.call(arguments, on_size=on_size)
     options.emit(arguments, result, _show)
     return 0
 

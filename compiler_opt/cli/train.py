@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from compiler_opt.cli import options
 from compiler_opt.errors import CompilerOptError
@@ -43,22 +43,6 @@ def add_budget_arguments(
     options.add_common(parser, cluster=True)
 
 
-def budget_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = (
-        "compiles",
-        "minutes",
-        "objective",
-        "icf",
-        "seed",
-        "max_frame_growth",
-        "passes",
-        "force",
-        "gin_files",
-        "gin_bindings",
-    )
-    return {"workers": options.workers(arguments), **{n: getattr(arguments, n) for n in names}}
-
-
 def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None) -> None:
     add = parser.add_argument
     add(
@@ -86,11 +70,6 @@ def add_learning_arguments(parser: argparse.ArgumentParser, features: str | None
     )
 
 
-def learning_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = ("algorithm", "features", "start", "validate", "link_round")
-    return budget_options(arguments) | {name: getattr(arguments, name) for name in names}
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpora", nargs="+", metavar="CORPUS", help="the modules to compile")
     parser.add_argument("--out", required=True, metavar="RUN", help="a folder; reuse it to resume")
@@ -101,11 +80,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from compiler_opt.report.training import show_training
-    from compiler_opt.run.commands import train
 
-    result = train(
-        arguments.corpora, arguments.out, vocab=arguments.vocab, **learning_options(arguments)
-    )
+    result = options.call(arguments)
     options.emit(arguments, result, lambda _: show_training(result, arguments.out))
     require_finite(result, arguments.out)
     return 0

@@ -28,17 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.features.vocab import vocab
-
-    result = vocab(
-        arguments.traces, arguments.out, buckets=arguments.buckets, force=arguments.force
-    )
-    options.emit(arguments, result, _show)
-    return 0
-
-
-def _show(result: VocabResult) -> None:
+def show(result: VocabResult) -> None:
     print(f"{result.out}: {len(result.features)} features, from {result.decisions:,} decisions")
     if result.constant:
         print(f"Never varied, so a policy will not use them: {', '.join(result.constant)}")

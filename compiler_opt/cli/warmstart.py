@@ -27,22 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    from compiler_opt.learn.warmstart import warmstart
-
-    result = warmstart(
-        arguments.traces,
-        arguments.out,
-        vocab=arguments.vocab,
-        features=arguments.features,
-        seed=arguments.seed,
-        force=arguments.force,
-    )
-    options.emit(arguments, result, _show)
-    return 0
-
-
-def _show(result: WarmstartResult) -> None:
+def show(result: WarmstartResult) -> None:
     print(
         f"{result.out}: agrees with {result.agreement:.2%} of {result.decisions:,} decisions, "
         f"using {len(result.features) - len(result.unused)} features"
