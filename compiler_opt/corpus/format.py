@@ -39,7 +39,8 @@ from compiler_opt.toolchain.bitcode import identify, require_measurable_format
 from compiler_opt.toolchain.link import Link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import Threads
+from compiler_opt.toolchain.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -171,12 +172,12 @@ def _with_summaries(modules: Sequence[Module], llvm: Llvm) -> list[Module]:
         files.made_once(copy, lambda out: add_summary(llvm, module.bitcode, out))
         return dataclasses.replace(module, bitcode=copy)
 
-    prepared: list[Module] = []
-    with progress.stage("preparing ThinLTO modules", len(modules)) as stage:
-
-        def take(_: Module, module: Module) -> None:
+    prepared = []
+    with (
+        progress.stage("preparing ThinLTO modules", len(modules)) as stage,
+        Threads(Workers().count) as threads,
+    ):
+        for module in threads.map(prepare, modules):
             prepared.append(module)
             stage.advance()
-
-        run_each(prepare, modules, len(os.sched_getaffinity(0)), take)
     return prepared

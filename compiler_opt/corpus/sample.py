@@ -12,7 +12,7 @@ from compiler_opt.corpus.emit import FrontEnd, UnitError
 from compiler_opt.corpus.writer import Writer, Written
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.compile import PLAIN, CompileError, compile_module
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import map_each
 
 _SAMPLE = 3
 
@@ -44,9 +44,8 @@ def verify_sample(writer: Writer) -> tuple[tuple[Verified, ...], list[str]]:
         except (CompileError, UnitError) as error:
             return f"{name} could not be verified, and may be set aside: {error.message}"
 
-    outcomes: list[Verified | str] = []
     with progress.stage("verifying a sample"):
-        run_each(check, sample, writer.jobs, lambda _, outcome: outcomes.append(outcome))
+        outcomes = map_each(check, sample, writer.jobs).values()
     verified = tuple(outcome for outcome in outcomes if isinstance(outcome, Verified))
     differences = [
         f"{v.module} gives {v.corpus_bytes} bytes from the corpus but {v.own_bytes} from its own "

@@ -24,7 +24,7 @@ from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.emit import Emitted, FrontEnd, OtherMeaning, UnitError
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.clang_for_gcc import launch
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import Threads
 
 STAMPS = ".stamps"
 _VERSION = 1
@@ -117,29 +117,26 @@ def obtain_all(
     failed: list[Failure] = []
     compiled = 0
 
-    def obtain(group: list[Unit]) -> tuple[Emitted, bool] | Failure:
+    def obtain(group: list[Unit]) -> tuple[Emitted, bool] | UnitError:
         try:
             return store.obtain(group[0])
         except UnitError as error:
-            kind = LeftToGcc if isinstance(error, OtherMeaning) else Failure
-            return kind(group[0].source_path, error.message)
+            return error
 
-    def take(group: list[Unit], outcome: tuple[Emitted, bool] | Failure) -> None:
-        nonlocal compiled
-        stage.advance()
-        if not isinstance(outcome, Failure):
-            emitted.update(dict.fromkeys(group, shared.setdefault(outcome[0], outcome[0])))
-            compiled += outcome[1] * len(group)
-        elif strict:
-            raise CompilerOptError(
-                f"cannot compile {outcome.source}:\n{outcome.cause}",
-                "check the flags, and that the target's headers are installed",
-            )
-        else:
-            failed.append(outcome)
-
-    with progress.stage("extracting", len(alike)) as stage:
-        run_each(obtain, alike.values(), jobs, take)
+    with progress.stage("extracting", len(alike)) as stage, Threads(jobs) as threads:
+        for group, outcome in zip(alike.values(), threads.map(obtain, alike.values()), strict=True):
+            stage.advance()
+            if not isinstance(outcome, UnitError):
+                emitted.update(dict.fromkeys(group, shared.setdefault(outcome[0], outcome[0])))
+                compiled += outcome[1] * len(group)
+            elif strict:
+                raise CompilerOptError(
+                    f"cannot compile {group[0].source_path}:\n{outcome.message}",
+                    "check the flags, and that the target's headers are installed",
+                )
+            else:
+                kind = LeftToGcc if isinstance(outcome, OtherMeaning) else Failure
+                failed.append(kind(group[0].source_path, outcome.message))
     return emitted, compiled, failed
 
 

@@ -27,7 +27,7 @@ from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.bitcode import identify
 from compiler_opt.toolchain.link import Link
 from compiler_opt.toolchain.module import Lto, Module
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import map_each
 
 _PROFILES = ".profiles"
 _MERGED = "lto"
@@ -133,7 +133,7 @@ class Writer:
     def _link(
         self, project: str, names: Sequence[str], inputs: Sequence[tuple[Path, Emitted]]
     ) -> dict[int, Written]:
-        llvm, modules = self.store.front_end.llvm, {}
+        llvm = self.store.front_end.llvm
         first = next(emitted for _, emitted in inputs if emitted.lto)
 
         def place(made: lto.LinkTimeModule) -> Written:
@@ -146,9 +146,6 @@ class Writer:
             lto.add_summary(llvm, made.bitcode, self.folder / f"{name}.bc")
             return Written(name, first.arguments, "thin", made.size)
 
-        def take(made: lto.LinkTimeModule, module: Written) -> None:
-            modules[-1 if made.unit is None else made.unit] = module
-
         with (
             progress.stage(f"linking {project} with LTO"),
             tempfile.TemporaryDirectory(dir=self.store.work) as scratch,
@@ -158,8 +155,8 @@ class Writer:
                 llvm, project, inputs, Path(scratch), self.jobs, reached
             )
             self.linked_as[project] = kind
-            run_each(place, made, self.jobs, take)
-        return modules
+            placed = map_each(place, made, self.jobs)
+        return {-1 if made.unit is None else made.unit: module for made, module in placed.items()}
 
     def _name(self, project: str, path: str) -> str:
         name = unused_name(f"{project}/{path}", self._names)

@@ -46,13 +46,9 @@ class Threads(contextlib.AbstractContextManager["Threads"]):
             wait(running, timeout=0.05)
 
 
-def run_each(
-    work: Callable[[Item], Result],
-    items: Iterable[Item],
-    jobs: int,
-    take: Callable[[Item, Result], object],
-) -> None:
-    """Does `work` on `jobs` threads, and hands each item and its result to `take`, in order."""
+def map_each(
+    work: Callable[[Item], Result], items: Iterable[Item], jobs: int
+) -> dict[Item, Result]:
+    """The result of `work` for each item, in their order, worked out on `jobs` threads."""
     with Threads(jobs) as threads:
-        for item, result in threads.map(lambda item: (item, work(item)), items):
-            take(item, result)
+        return dict(threads.map(lambda item: (item, work(item)), items))

@@ -20,7 +20,7 @@ from compiler_opt.corpus.links.trial import link_all
 from compiler_opt.toolchain.clang_for_gcc.words import has_lto
 from compiler_opt.toolchain.link import Linked
 from compiler_opt.toolchain.link.recipe import ModuleObject
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import map_each
 
 
 class Originals:
@@ -63,7 +63,7 @@ class Originals:
         """Obtains these objects on several threads, for `object_at` to give."""
         keys = {(path, keep_lto and self.has_gcc_lto(path)) for path in paths}
         missing = sorted(keys - self._objects.keys())
-        run_each(lambda key: self._obtain(*key), missing, self._jobs, self._objects.__setitem__)
+        self._objects |= map_each(lambda key: self._obtain(*key), missing, self._jobs)
 
     def object_at(self, path: str, keep_lto: bool = False) -> bytes:
         """By the build's own compiler. GCC's is machine code, unless `keep_lto` is set."""

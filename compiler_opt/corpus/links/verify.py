@@ -20,7 +20,7 @@ from compiler_opt.toolchain.compile import PLAIN, compile_module
 from compiler_opt.toolchain.link import Linked, LinkError, run_link
 from compiler_opt.toolchain.link.recipe import ModuleObject, Rebuilt
 from compiler_opt.toolchain.readers import read_sizes
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import map_each
 
 State = Literal["verified", "differs", "stale", "missing", "other linker", "post-processed"]
 
@@ -145,11 +145,10 @@ class _Replay:
     def _link(self, output: str, own: Mapping[str, bytes]) -> Linked:
         llvm, limits, jobs = self._front_end.llvm, self._front_end.limits, self._capture.writer.jobs
         link, draft = self._capture.links[output], self._capture.finder.drafts[output]
-        run_each(
+        self._compiled |= map_each(
             lambda name: compile_module(llvm, self._modules[name], PLAIN, limits).object_file,
             [name for name in link.modules if name not in own and name not in self._compiled],
             jobs,
-            self._compiled.__setitem__,
         )
         # The binary of a build that already uses a policy was linked with it.
         policy = Path(draft.command.directory, draft.value("load-pass-plugin") or "")

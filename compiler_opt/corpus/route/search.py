@@ -31,7 +31,7 @@ from compiler_opt.toolchain.image.objections import Objection
 from compiler_opt.toolchain.link import Linked
 from compiler_opt.toolchain.link.recipe import ModuleObject
 from compiler_opt.toolchain.module import Lto, Module
-from compiler_opt.toolchain.threads import run_each
+from compiler_opt.toolchain.threads import map_each
 
 Way = Literal["lto", "clang", "own"]
 _Attempt = tuple[dict[str, Linked], dict[str, list[Objection]]]  # images and faults, by output
@@ -85,7 +85,9 @@ class Router:
         self._emitted: dict[Unit, Emitted | None] = {}
         self._objects: dict[Module, bytes] = {}
         self._routes: dict[Changes, Route] = {}
-        self._contents = functools.cache(functools.partial(hazards.contents_of, self._llvm))
+        self._contents_of = functools.cache(
+            lambda unit: hazards.contents_of(self._llvm, store.bitcode(unit))
+        )
 
     def is_gcc(self, path: str) -> bool:
         return self._store.front_end.compilers.kind(self.units[path]) is Kind.GCC
@@ -155,13 +157,7 @@ class Router:
         return {p: (unit, done) for p, unit in units.items() if (done := self._emitted[unit])}
 
     def _hazards(self, sources: Mapping[str, tuple[Unit, Emitted]]) -> dict[str, str]:
-        contents: dict[str, hazards.Contents] = {}
-        run_each(
-            lambda path: self._contents(self._store.bitcode(sources[path][0])),
-            sources,
-            self._jobs,
-            contents.__setitem__,
-        )
+        contents = map_each(lambda path: self._contents_of(sources[path][0]), sources, self._jobs)
         arguments = {path: made.arguments for path, (_, made) in sources.items()}
         found = hazards.hazards(contents, arguments, list(map(self._finder.draft, self._names)))
         some_have = any(has_lto(unit.as_built) for unit in self.units.values())
@@ -217,11 +213,10 @@ class Router:
                 modules[path] = Module(unit.source_path, bitcode, arguments, None, lto)
         limits = self._store.front_end.limits
         try:
-            run_each(
+            self._objects |= map_each(
                 lambda module: compile_module(self._llvm, module, PLAIN, limits).object_file,
                 [module for module in modules.values() if module not in self._objects],
                 self._jobs,
-                self._objects.__setitem__,
             )
         except CompilerOptError as error:
             raise Unusable(dict.fromkeys(self._names, error.message)) from None
@@ -256,7 +251,7 @@ class Router:
         linked = self._finder.draft(output).named(ModuleObject)
         paths = [path for path in linked if ways.get(path, "own") != "own"]
         for names in filter(None, (objection.blamed, objection.suspects)):
-            defined = {p: self._contents(self._store.bitcode(sources[p][0])).names for p in paths}
+            defined = {p: self._contents_of(sources[p][0]).names for p in paths}
             if found := [path for path in paths if not defined[path].isdisjoint(names)]:
                 return found
         return []
@@ -291,12 +286,8 @@ def _halves(paths: list[str]) -> list[list[str]]:
 
 def changed(unit: Unit, smallest_level: bool, lto: Lto) -> Unit:
     """The unit as clang compiles it on a route."""
-    flags = ["-Oz"] * (smallest_level and _level(unit) == "Os") + [f"-flto={lto}"] * bool(lto)
-    return unit.plus(*flags)
-
-
-def _level(unit: Unit) -> str:
-    return cc1.opt_level(unit.arguments)
+    level = ["-Oz"] * (smallest_level and cc1.opt_level(unit.arguments) == "Os")
+    return unit.plus(*level, *[f"-flto={lto}"] * bool(lto))
 
 
 def _is_bare(unit: Emitted) -> bool:
