@@ -61,8 +61,8 @@ class Diagnosis:
 def doctor(*, workers: Workers = Workers()) -> Diagnosis:
     """What works here. A fault is part of the result, not an exception."""
     trials: dict[str, Trial] = {}
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        tools = _Tools(Path(scratch), workers)
+    with files.scratch_folder() as scratch:
+        tools = _Tools(scratch, workers)
         steps: tuple[tuple[str, str, Callable[[], str], tuple[str, ...]], ...] = (
             ("cache", "everything", tools.cache, ()),
             ("clang", "everything", tools.clang, ()),

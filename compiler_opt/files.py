@@ -12,8 +12,9 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -37,6 +38,18 @@ def cache_folder() -> Path:
     """Where downloads and built plugins are kept."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "compiler-opt").absolute()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """An empty folder, which is deleted after the block."""
+    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
+        yield Path(folder)
+
+
+def as_list(given: StrPath | Sequence[StrPath] | None) -> list[StrPath]:
+    """The paths in an argument that may be one path, several or None."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given or ())
 
 
 def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> io.TextIOWrapper:
@@ -88,6 +101,11 @@ def decode(data: Any, kind: type[T], origin: object, fix: str | None = None, new
         return msgspec.convert(data, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise CompilerOptError(f"{origin} is damaged: {error}", fix) from None
+
+
+def load(path: Path, kind: type[T], fix: str | None = None, newest: int = 0) -> T:
+    """Reads a JSON file, and checks it as `decode` does."""
+    return decode(read_json(path, fix), kind, path, fix, newest)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -105,7 +105,7 @@ def configured(
     for package in _DECLARED_IN:
         importlib.import_module(f"compiler_opt.{package}.settings")
     reader = _Reader()
-    for path in [gin_files] if isinstance(gin_files, str) else gin_files:
+    for path in files.as_list(gin_files):
         reader.read_file(Path(path))
     for binding in [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings:
         reader.read_text(binding, None)

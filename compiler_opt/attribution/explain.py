@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,7 +14,7 @@ from compiler_opt.attribution.explain_passes import PassesExplained, explain_pas
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.files import StrPath
+from compiler_opt.files import StrPath, as_list
 from compiler_opt.policy.importance import Importance, Influence, influences, rank_features
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
@@ -79,8 +78,7 @@ def explain(
     `function` is a symbol, a demangled name, or such a name less its parameters, its template
     arguments or its outer scopes.
     """
-    corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    corpora, policy = as_list(corpora), load_policy(policy)
     sample = _Sample(policy, seed)
     counts = np.zeros(4, int)
     with open_pool(with_own_clang(workers, corpora)) as pool:

@@ -154,7 +154,7 @@ def recorded_clang(folder: Path) -> Clang | None:
     """The compiler that extracted the corpus in `folder`, if it says."""
     if not (path := folder / PROJECTS).is_file():
         return None
-    return files.decode(files.read_json(path, _FIX), _Origin, path, _FIX, VERSION).clang
+    return files.load(path, _Origin, _FIX, VERSION).clang
 
 
 def read_description(folder: Path) -> Description:
@@ -163,7 +163,7 @@ def read_description(folder: Path) -> Description:
     data = files.read_json(path, _FIX)
     stored = files.decode(data, _Stored, path, _FIX, VERSION)
     if beside.exists():
-        ours = files.decode(files.read_json(beside, _FIX), dict[str, Any], beside, _FIX, VERSION)
+        ours = files.load(beside, dict[str, Any], _FIX, VERSION)
         data = ours | data
         stored = files.decode(data, _Stored, beside, _FIX)
     for key in sorted(data.keys() - _Stored.__struct_fields__):

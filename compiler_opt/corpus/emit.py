@@ -6,11 +6,11 @@ import dataclasses
 import errno
 import os
 import re
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from compiler_opt import files
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.compilers.driver import Compilers, Kind
 from compiler_opt.corpus.compilers.refusals import refused_flags
@@ -68,8 +68,8 @@ class FrontEnd:
 
     def emit(self, unit: Unit, out: Path) -> tuple[Emitted, list[str]]:
         """Writes the unit's IR. Also gives every file that was read."""
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-            rule = Path(scratch, "rule")
+        with files.scratch_folder() as scratch:
+            rule = scratch / "rule"
             record = ["-dependency-file", str(rule), "-MT", "x", "-sys-header-deps"]
             job, dropped = self._compile(
                 unit, lambda job: [*self._for_ir(job), *record, "-o", str(out)], scratch
@@ -99,15 +99,15 @@ class FrontEnd:
             return None
         if any(map(_NOT_REPEATABLE.match, words)) or (self.headers and "-include" in words):
             return None
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-            out = Path(scratch, "unit.o")
+        with files.scratch_folder() as scratch:
+            out = scratch / "unit.o"
             own_object(dataclasses.replace(unit, arguments=(*words, "-w")), out, self.limits)
             return out.read_bytes() if out.exists() else None
 
     def clang_object(self, unit: Unit) -> bytes:
         """What the clang in use makes of the unit, from source to object in one step."""
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-            out = Path(scratch, "unit.o")
+        with files.scratch_folder() as scratch:
+            out = scratch / "unit.o"
             self._compile(unit, lambda job: [*job, cc1.object_action(job), "-o", str(out)], scratch)
             return out.read_bytes()
 
@@ -115,16 +115,16 @@ class FrontEnd:
         """Bitcode is measured by the code that lld makes of it without optimising."""
         if is_machine_code(object_file):
             return read_sizes(object_file).text_bytes()
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-            Path(scratch, "in.o").write_bytes(object_file)
-            processor = (identify(Path(scratch, "in.o")).triple or "").partition("-")[0]
+        with files.scratch_folder() as scratch:
+            (scratch / "in.o").write_bytes(object_file)
+            processor = (identify(scratch / "in.o").triple or "").partition("-")[0]
             is_wasm = processor.startswith("wasm")
             command = [str(self.llvm.tool(lld_name(is_wasm))), *["-m", processor] * is_wasm]
             command += ["-r", "--lto-O0", "in.o", "-o", "out.o"]
-            done = process.run(command, self.limits, cwd=Path(scratch))
+            done = process.run(command, self.limits, cwd=scratch)
             if done.status != 0:
                 raise UnitError(process.excerpt(done.stderr))
-            return read_sizes(Path(scratch, "out.o").read_bytes()).text_bytes()
+            return read_sizes((scratch / "out.o").read_bytes()).text_bytes()
 
     def _for_ir(self, job: list[str]) -> list[str]:
         action = [*cc1.Flags("-ffat-lto-objects").removed_from(job), "-emit-llvm-bc"]
@@ -134,7 +134,7 @@ class FrontEnd:
         return [*cc1.LTO_OUTPUT.removed_from(action), "-disable-llvm-passes", "-emit-llvm-uselists"]
 
     def _compile(
-        self, unit: Unit, action: Callable[[list[str]], list[str]], scratch: str
+        self, unit: Unit, action: Callable[[list[str]], list[str]], scratch: Path
     ) -> tuple[list[str], tuple[str, ...]]:
         """Runs `action` of the unit's -cc1 job. Gives that job, and the flags that had to go."""
         if not unit.directory.is_dir():
@@ -153,7 +153,7 @@ class FrontEnd:
                     raise UnitError(error.message) from None
                 refused |= more
 
-    def _run(self, unit: Unit, job: Sequence[str], scratch: str) -> None:
+    def _run(self, unit: Unit, job: Sequence[str], scratch: Path) -> None:
         command = [str(self.llvm.clang), *job, f"-fmodules-cache-path={scratch}"]
         done = process.run(command, self.limits, cwd=unit.directory)
         if done.status == 0:

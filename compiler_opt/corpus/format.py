@@ -64,9 +64,7 @@ def is_corpus(path: files.StrPath) -> bool:
 
 def load_projects(corpora: files.StrPath | Sequence[files.StrPath], llvm: Llvm) -> list[Project]:
     """The projects of these corpora, each under a name of its own."""
-    if isinstance(corpora, str | os.PathLike):
-        corpora = [corpora]
-    if not corpora:
+    if not (corpora := files.as_list(corpora)):
         raise CompilerOptError("no corpus was given", "make one with compiler-opt extract")
     projects: dict[str, Project] = {}
     earlier: set[str] = set()

@@ -80,7 +80,7 @@ def _read(corpus: Path) -> _Stored | None:
     path, fix = corpus / NAME, "extract the corpus again"
     if not path.exists():
         return None
-    return files.decode(files.read_json(path, fix), _Stored, path, fix, _VERSION)
+    return files.load(path, _Stored, fix, _VERSION)
 
 
 def _rows(

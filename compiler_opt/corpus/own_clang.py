@@ -10,7 +10,7 @@ from pathlib import Path
 
 from compiler_opt.corpus.description import DESCRIPTION, Clang, recorded_clang
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.files import StrPath
+from compiler_opt.files import StrPath, as_list
 from compiler_opt.toolchain.llvm import find_llvm, install_command
 from compiler_opt.toolchain.workers import Workers
 
@@ -23,11 +23,10 @@ def with_own_clang(workers: Workers, *groups: StrPath | Sequence[StrPath] | None
     if workers.clang or os.environ.get("COMPILER_OPT_CLANG"):
         return workers
     found: dict[int, tuple[Path, Clang]] = {}
-    for group in groups:
-        for path in map(Path, [group] if isinstance(group, str | os.PathLike) else group or ()):
-            folder = path.parent if path.name == DESCRIPTION else path
-            if clang := recorded_clang(folder):
-                found.setdefault(clang.major, (folder, clang))
+    for path in (Path(path) for group in groups for path in as_list(group)):
+        folder = path.parent if path.name == DESCRIPTION else path
+        if clang := recorded_clang(folder):
+            found.setdefault(clang.major, (folder, clang))
     if len(found) > 1:
         each = ", and ".join(f"{folder} with clang {n}" for n, (folder, _) in found.items())
         raise CompilerOptError(

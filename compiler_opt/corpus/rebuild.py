@@ -154,7 +154,7 @@ def read(corpus: Path) -> WithClang | None:
     path, fix = corpus / SETTINGS, "extract the corpus again"
     if not path.exists():
         return None
-    stored = files.decode(files.read_json(path, fix), _Settings, path, fix, launch.VERSION)
+    stored = files.load(path, _Settings, fix, launch.VERSION)
     toolchain = corpus / TOOLCHAIN if (corpus / TOOLCHAIN).exists() else None
     fields = msgspec.structs.asdict(stored)
     del fields["format_version"]

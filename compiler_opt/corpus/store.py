@@ -140,7 +140,8 @@ def obtain_all(
     return emitted, compiled, failed
 
 
-def link_or_copy(source: Path, target: Path) -> None:
+def link_or_copy(source: files.StrPath, target: files.StrPath) -> None:
+    target = Path(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.unlink(missing_ok=True)
     try:

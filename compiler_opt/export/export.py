@@ -49,13 +49,11 @@ def export(
 ) -> Export:
     """Raises CheckError if the model fails `check`. On any failure `out` stays as it was."""
     label = "the policy" if isinstance(policy, Policy) else str(policy)
-    inputs = [stored_at(policy), corpus]
-    if not isinstance(policy, Policy):
-        if not is_policy(policy) and model_file(Path(policy)):
-            raise CompilerOptError(
-                f"{label} is an exported model already", f"compiler-opt check {shlex.quote(label)}"
-            )
-        policy = load_policy(policy)
+    if not (isinstance(policy, Policy) or is_policy(policy)) and model_file(Path(policy)):
+        raise CompilerOptError(
+            f"{label} is an exported model already", f"compiler-opt check {shlex.quote(label)}"
+        )
+    inputs, policy = [stored_at(policy), corpus], load_policy(policy)
     _require_exportable(policy, label)
     rule.require_replaceable((out, kinds.EXPORT), inputs=inputs, force=force)
     with open_compiles(corpus, workers) as compiles, progress.stage("exporting the policy"):

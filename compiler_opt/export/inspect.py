@@ -18,19 +18,16 @@ as depending on all its operands.
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-from compiler_opt import progress
+from compiler_opt import files, progress
 from compiler_opt.export.deployment import layout
 from compiler_opt.export.graph import rules
 from compiler_opt.export.graph.costs import LayerCost, layer_costs
 from compiler_opt.export.graph.nodes import Graph, Node, Tensor
 from compiler_opt.export.graph.reach import Reach, reach
 from compiler_opt.features.quantiles import is_constant
-from compiler_opt.files import StrPath
 from compiler_opt.policy.foreign import SAVED_MODEL
 from compiler_opt.policy.policy import Policy
 
@@ -77,17 +74,17 @@ class Inspection:
         return sum(layer.macs for layer in self.layers)
 
 
-def inspect(path: StrPath | Policy) -> Inspection:
+def inspect(path: files.StrPath | Policy) -> Inspection:
     """Describes a SavedModel, a TFLite file, or the graph that a policy is exported as."""
     subject = layout.find_subject(path)
-    with progress.stage("reading the model"), tempfile.TemporaryDirectory() as scratch:
+    with progress.stage("reading the model"), files.scratch_folder() as scratch:
         from compiler_opt.export.deployment.saved_model import write_saved_model
         from compiler_opt.export.graph.read import read_graph
 
         if subject.file is None:
             assert subject.policy is not None
-            write_saved_model(subject.policy, Path(scratch))
-        graph = read_graph(subject.file or Path(scratch, SAVED_MODEL))
+            write_saved_model(subject.policy, scratch)
+        graph = read_graph(subject.file or scratch / SAVED_MODEL)
     return Inspection(
         model=subject.label,
         ops=_ops(graph),

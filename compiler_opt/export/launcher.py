@@ -29,7 +29,6 @@ feature of the policy or breaks the protocol, the launcher deletes the object an
 from __future__ import annotations
 
 import re
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -75,7 +74,7 @@ def launcher(
         raise CompilerOptError(f"CMake cannot run a launcher named {path.name}", "use policy-cc")
     outputs = ((path, kinds.LAUNCHER), (module, kinds.CMAKE_MODULE))
     rule.require_replaceable(*outputs, inputs=[stored_at(policy)], force=force)
-    loaded = policy if isinstance(policy, Policy) else load_policy(policy)
+    loaded = load_policy(policy)
     _require_llvm_features(loaded, "this policy" if loaded is policy else f"the policy {policy}")
     if max_frame_growth is not None:
         loaded = replace(loaded, max_frame_growth=max_frame_growth)
@@ -101,10 +100,10 @@ def _require_llvm_features(policy: Policy, name: str) -> None:
 
 
 def _require_asked(llvm: Llvm, path: Path, limits: process.Limits) -> None:
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        Path(scratch, "probe.c").write_text(PROBE)
+    with files.scratch_folder() as scratch:
+        (scratch / "probe.c").write_text(PROBE)
         command: list[files.StrPath] = [path, "--verbose", llvm.clang, "-Oz", "-c", "probe.c"]
-        done = process.run(command, limits, cwd=Path(scratch))
+        done = process.run(command, limits, cwd=scratch)
     if done.status != 0 or _DECIDED not in done.stderr:
         cause = process.excerpt(done.stderr) if done.status else "It never asked on the channel."
         raise CompilerOptError(

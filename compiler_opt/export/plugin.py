@@ -6,7 +6,6 @@ import glob
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -87,7 +86,7 @@ def plugin(
     if path == module or re.search(r'[",;$\\\n]|\]==\]', path.name):
         raise CompilerOptError(f"a build cannot load a plugin named {path.name}", "use policy.so")
     rule.require_replaceable((path, kinds.PLUGIN), (module, kinds.CMAKE_MODULE), force=force)
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    policy = load_policy(policy)
     policy = replace(policy, link_round=policy.link_round and link_round)
     if not passes:
         policy = replace(policy, passes=None)
@@ -130,17 +129,17 @@ def cmake_template(name: str) -> str:
 def _require_active(llvm: Llvm, policy: Policy, path: Path, limits: process.Limits) -> None:
     """Clang must load the plugin and, if the policy has a part in any compile, consult it."""
     decides = [flag for phase, flag in _COMPILES.items() if policy.mode(phase)]
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        Path(scratch, "probe.c").write_text(PROBE)
+    with files.scratch_folder() as scratch:
+        (scratch / "probe.c").write_text(PROBE)
         flags = ["-Oz", "-Rpass=inline", "-Rpass-missed=inline", f"-fpass-plugin={path}"]
         if policy.cold_only:
-            Path(scratch, "samples").write_text(_PROBE_SAMPLES)
+            (scratch / "samples").write_text(_PROBE_SAMPLES)
             flags += ["-fprofile-sample-use=samples", "-fprofile-sample-accurate"]
         command = [str(llvm.clang), *flags, *decides[:1], "-c", "probe.c"]
         if decides:
-            require_decided(command, Path(scratch), limits)
+            require_decided(command, scratch, limits)
         else:
-            process.output_of(command, "load the plugin", "compiler-opt doctor", cwd=Path(scratch))
+            process.output_of(command, "load the plugin", "compiler-opt doctor", cwd=scratch)
 
 
 def require_decided(command: Sequence[files.StrPath], cwd: Path, limits: process.Limits) -> None:

@@ -123,8 +123,7 @@ class TraceReader:
     """Reads our traces and ml-compiler-opt's, one module in memory at a time."""
 
     def __init__(self, traces: Traces) -> None:
-        given = [traces] if isinstance(traces, str | os.PathLike) else traces
-        self._paths = [Path(path) for path in given]
+        self._paths = [Path(path) for path in files.as_list(traces)]
         if not self._paths:
             raise CompilerOptError("no trace was given", _AGAIN)
         self.name = ", ".join(map(str, self._paths))

@@ -52,7 +52,7 @@ def load_vocabulary(folder: files.StrPath, features: Sequence[Feature]) -> Vocab
         cause = "is not a folder" if folder.exists() else "does not exist"
         raise CompilerOptError(f"the vocabulary {folder} {cause}", fix)
     if (description := folder / _DESCRIPTION).exists():
-        files.decode(files.read_json(description, fix), dict, description, fix, FORMAT_VERSION)
+        files.load(description, dict, fix, FORMAT_VERSION)
     paths = {f.name: folder / f"{f.name}{_SUFFIX}" for f in features if f.name not in NOT_INPUTS}
     for name, old in SUPERSEDED.items():  # whose values are nearly all the same
         older = folder / f"{old.name}{_SUFFIX}"

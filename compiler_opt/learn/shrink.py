@@ -112,7 +112,7 @@ def shrink(
     """
     require_choice("cost", cost, Cost)
     require_choice("icf", icf, Icf)
-    original = policy if isinstance(policy, Policy) else load_policy(policy)
+    original = load_policy(policy)
     _require_feasible(original, max_macs, max_loss)
     tolerated = math.inf if max_macs else DEFAULT_MAX_LOSS if max_loss is None else max_loss
     rule.require_replaceable((out, kinds.POLICY), inputs=[stored_at(policy), corpora], force=force)

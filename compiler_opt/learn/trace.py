@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -70,7 +69,6 @@ def trace(
     if features == "llvm" and (settings.plugin or settings.optional):
         progress.say("Features.plugin and Features.optional count only with --features extended")
     loaded = None if policy is None else load_any_policy(policy)
-    corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
     with open_pool(with_own_clang(workers, corpora)) as pool:
         projects = _choose(load_projects(corpora, pool.llvm), match, sample, seed)
         sides = [Side(advisor_for(pool.llvm, loaded, log_also=spec))]

@@ -227,7 +227,7 @@ def _listed(folder: Path, kind: Folder) -> dict[str, str]:
     """What we wrote in the folder. What cannot be read proves nothing."""
     path = folder / kind.manifest
     with contextlib.suppress(CompilerOptError):
-        return files.decode(files.read_json(path), _Manifest, path, newest=FORMAT_VERSION).files
+        return files.load(path, _Manifest, newest=FORMAT_VERSION).files
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         return dict.fromkeys(unmarked.files_in(folder, kind.name), _UNCHECKED)
     return {}

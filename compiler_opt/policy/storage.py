@@ -164,7 +164,10 @@ def is_policy(name: files.StrPath) -> bool:
     return (policy_folder(name) / DESCRIPTION).is_file()
 
 
-def load_policy(name: files.StrPath) -> Policy:
+def load_policy(name: files.StrPath | Policy) -> Policy:
+    """The policy that a path or a shipped name stands for. A Policy stands for itself."""
+    if isinstance(name, Policy):
+        return name
     folder = policy_folder(name)
     if not is_policy(name):
         raise CompilerOptError(
@@ -173,9 +176,7 @@ def load_policy(name: files.StrPath) -> Policy:
             "give a policy folder such as RUN/policy, or one of "
             + ", ".join(f"`{shipped}`" for shipped in sorted(shipped_policies())),
         )
-    path = folder / DESCRIPTION
-    data = files.read_json(path, _RESTORE)
-    description = files.decode(data, _Description, path, _RESTORE, FORMAT_VERSION)
+    description = files.load(folder / DESCRIPTION, _Description, _RESTORE, FORMAT_VERSION)
     try:
         return _assemble(description, load_arrays(folder / _ARRAYS, _RESTORE))
     except (KeyError, TypeError, ValueError) as error:

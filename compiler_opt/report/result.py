@@ -58,5 +58,4 @@ def save_result(result: TrainResult, run: Path) -> None:
 
 def load_result(run: Path) -> TrainResult:
     fix = "give the --out folder of `compiler-opt train` or `run`"
-    data = files.read_json(run / FILE, fix)
-    return files.decode(data, TrainResult, run / FILE, fix, newest=FORMAT_VERSION)
+    return files.load(run / FILE, TrainResult, fix, FORMAT_VERSION)

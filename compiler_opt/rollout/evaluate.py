@@ -15,7 +15,7 @@ from compiler_opt.corpus.format import load_projects
 from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.files import StrPath
+from compiler_opt.files import StrPath, as_list
 from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, as_cold_only, frame_bound, load_any_policy
@@ -60,13 +60,13 @@ def evaluate(
     policy's own bound on what it adds to a stack frame. `cold_only` lets each decide only in the
     functions that the build's profile shows to be cold.
     """
-    corpora = [corpora] if isinstance(corpora, str | os.PathLike) else corpora
+    corpora = as_list(corpora)
     policies = [policies] if isinstance(policies, str | os.PathLike | Policy) else policies
     if not corpora or not policies:
         raise CompilerOptError("there is nothing to evaluate", "give a corpus and a policy")
     loaded = {
-        f"policy {number}" if isinstance(policy, Policy) else os.fspath(policy): (
-            policy if isinstance(policy, Policy) else load_any_policy(policy)
+        f"policy {number}" if isinstance(policy, Policy) else os.fspath(policy): load_any_policy(
+            policy
         )
         for number, policy in enumerate(policies, 1)
     }

@@ -10,12 +10,10 @@ from __future__ import annotations
 
 import collections
 import re
-import tempfile
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
-from compiler_opt import progress
+from compiler_opt import files, progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.savings import SetAside
 from compiler_opt.toolchain.compile import Advisor, Compiled, CompileError, compile_module
@@ -48,8 +46,8 @@ def compile_or_blame(
             return compile_module(llvm, module, advisor, limits)
         except CompileError as error:
             failure = error
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        control = Module("control", Path(scratch, "control.ll"), ("-cc1", "-emit-obj", "-Oz"))
+    with files.scratch_folder() as scratch:
+        control = Module("control", scratch / "control.ll", ("-cc1", "-emit-obj", "-Oz"))
         control.bitcode.write_text(_CONTROL)
         try:
             compile_module(llvm, control, advisor)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
+from compiler_opt import files
 from compiler_opt.toolchain.compile import (
     PLAIN,
     Advisor,
@@ -53,8 +52,8 @@ class LinkJob:
     def run(self, llvm: Llvm, timeout: float, threads: int) -> LinkOutput | LinkError:
         """Links on this machine. An LTO link may take `timeout` seconds for each module."""
         link, advisor = self.link, self.advisor
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-            log, plugin, env = Path(scratch, "log"), None, {}
+        with files.scratch_folder() as scratch:
+            log, plugin, env = scratch / "log", None, {}
             if isinstance(advisor, PluginAdvisor):
                 plugin, env = advisor.plugin or training_plugin(llvm), advisor.environment(log)
             elif isinstance(advisor, DeployedAdvisor):

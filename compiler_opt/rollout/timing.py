@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import resource
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
-from compiler_opt import progress
+from compiler_opt import files, progress
 from compiler_opt.policy import blob
 from compiler_opt.policy.policy import Policy
 from compiler_opt.toolchain import process
@@ -25,12 +23,12 @@ def cpu_seconds(
     One compile runs at a time, and the sides take turns, so a change in load falls on all alike.
     """
     with (
-        tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch,
+        files.scratch_folder() as scratch,
         progress.stage("timing", len(modules)) as stage,
     ):
         sides: list[Advisor] = [PLAIN]
         for index, policy in enumerate(policies):
-            plugin = Path(scratch, f"{index}.so")
+            plugin = scratch / f"{index}.so"
             write_deployed_plugin(llvm, blob.encode(policy), plugin)
             sides.append(DeployedAdvisor(plugin))
         totals = [0.0] * len(sides)

@@ -241,7 +241,7 @@ def _improved(options: Options) -> Iterator[Loop]:
     """The loop, once it has run to its end. The folder and the pool are held for the block."""
     clock, start = Clock(options.minutes), options.start
     given = [options.source, stored_at(start), options.validate, options.vocab]
-    start = start if start is None or isinstance(start, Policy) else load_policy(start)
+    start = None if start is None else load_policy(start)
     cold_only = options.cold_only or bool(start and start.cold_only)
     options = dataclasses.replace(
         options, start=start, cold_only=cold_only, release=options.release and not cold_only

@@ -89,7 +89,7 @@ def is_same_first_corpus(old: Path, new: Path) -> bool:
 
 def _inputs(folder: Path) -> dict[str, Any]:
     path, fix = folder / inputs.FILE, inputs.start_anew(folder)
-    recorded = files.decode(files.read_json(path, fix), dict[str, Any], path, fix)
+    recorded = files.load(path, dict[str, Any], fix)
     if recorded.get("from") in _SHIPPED_DIGESTS and recorded["command"] == "run":
         recorded["from"] = inputs.SHIPPED_START
     return {name: value for name, value in recorded.items() if name != "format_version"}

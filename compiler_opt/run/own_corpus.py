@@ -54,7 +54,7 @@ def written(store: Store, write: Callable[[Path], Extraction]) -> Iterator[Extra
         yield write(corpus)
         return
     with files.draft_folder(store.folder) as draft:
-        old = shutil.copytree(corpus, draft / "corpus", symlinks=True, copy_function=_link_or_copy)
+        old = shutil.copytree(corpus, draft / "corpus", symlinks=True, copy_function=link_or_copy)
         extraction = write(corpus)
         if is_same_first_corpus(old, corpus):
             files.swap_in(old, corpus.resolve())
@@ -66,7 +66,3 @@ def written(store: Store, write: Callable[[Path], Extraction]) -> Iterator[Extra
             if not store.has_begun:
                 files.swap_in(old, corpus.resolve())
             raise
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    link_or_copy(Path(source), Path(target))

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import signal
-import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.channel import ChannelAdvisor, ChannelError, compile_through_channel
@@ -112,8 +112,7 @@ def compile_module(
     """Raises CompileError if the fault lies with this module. `warm` serves the training plugin."""
     started = time.monotonic()
     records = isinstance(advisor, PluginAdvisor | ChannelAdvisor)
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
-        scratch = Path(folder)
+    with files.scratch_folder() as scratch:
         out, usage = scratch / "module.o", scratch / "module.su"
         measured = replace(module, arguments=(*module.arguments, "-stack-usage-file", str(usage)))
         try:

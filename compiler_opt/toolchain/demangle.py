@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 
-from compiler_opt import progress
+from compiler_opt import files, progress
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.llvm import Llvm
 
@@ -27,8 +25,8 @@ def demangle(
     if tool is None:
         progress.say("names stay mangled, because neither llvm-cxxfilt nor c++filt was found")
         return names
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        listing = Path(scratch, "symbols")
+    with files.scratch_folder() as scratch:
+        listing = scratch / "symbols"
         listing.write_text("\n".join(mangled))
         command = [tool, *([] if parameters else ["--no-params"]), f"@{listing}"]
         lines = process.output_of(command, "demangle names", "compiler-opt doctor").split("\n")

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import shlex
 import shutil
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -62,12 +61,12 @@ def compiler_command(llvm: Llvm) -> tuple[str, ...]:
 
 def _link(llvm: Llvm, settings_source: str, model: bytes, out: Path) -> None:
     core = _cached(llvm, "core.o", lambda path: _compile_core(llvm, path))
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        Path(scratch, "model.bin").write_bytes(model)
+    with files.scratch_folder() as scratch:
+        (scratch / "model.bin").write_bytes(model)
         inputs = [SOURCES / settings_source, core, *_users_objects(llvm)]
         mark = f'-DMARK="{kinds.PLUGIN.mark}"'
-        _build(llvm, ["-shared", "-s", mark, *inputs, "-o", "plugin.so"], Path(scratch))
-        shutil.copy(Path(scratch, "plugin.so"), out)
+        _build(llvm, ["-shared", "-s", mark, *inputs, "-o", "plugin.so"], scratch)
+        shutil.copy(scratch / "plugin.so", out)
 
 
 def _compile_core(llvm: Llvm, out: Path) -> None:

@@ -35,4 +35,4 @@ def installed(folder: Path) -> set[str]:
 
 def _introspect(folder: Path, name: str, kind: type[T]) -> T:
     path = folder / "meson-info" / f"intro-{name}.json"
-    return files.decode(files.read_json(path, _FIX), kind, path, _FIX) if path.exists() else kind()
+    return files.load(path, kind, _FIX) if path.exists() else kind()

@@ -16,7 +16,6 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,9 +87,9 @@ def record(
         )
     path, folder = Path(os.path.abspath(out), NAME), os.getcwd()
     rule.require_replaceable((path, kinds.RECORDING), force=force)
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
-        status = _watch(words, Path(scratch), workers)
-        started = list(_started(Path(scratch, "started")))
+    with files.scratch_folder() as scratch:
+        status = _watch(words, scratch, workers)
+        started = list(_started(scratch / "started"))
     entries = [entry for entry, is_tool in started if is_tool and _has_its_sources(entry)]
     steps = Steps()
     steps.add(entries)
@@ -123,7 +122,7 @@ def build_folder(folder: Path) -> Path:
 
 def _read(folder: Path) -> _Stored:
     path = folder / NAME
-    return files.decode(files.read_json(path, _FIX), _Stored, path, _FIX, VERSION)
+    return files.load(path, _Stored, _FIX, VERSION)
 
 
 def _watch(words: Sequence[str], scratch: Path, workers: Workers) -> int:

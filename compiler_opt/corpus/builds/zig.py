@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.llvm import ZIG_TOOLS, Llvm, find_llvm, find_zig
@@ -52,7 +52,7 @@ def linker_job(words: Sequence[str], output: str, directory: str, llvm: Llvm) ->
     Zig prints the linker's command only as it runs it, even with -###. So it links empty files
     into a scratch folder, and the real names are put back.
     """
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+    with files.scratch_folder() as scratch:
         real = {os.path.join(scratch, os.path.basename(output)): output}
         command: list[str] = []
         for word in _SIDE_FILES.removed_from(_without_output(words, output)):

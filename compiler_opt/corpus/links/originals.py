@@ -8,10 +8,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from compiler_opt import files
 from compiler_opt.corpus.builds.units import Unit
 from compiler_opt.corpus.compilers.driver import Kind
 from compiler_opt.corpus.emit import FrontEnd, UnitError, own_object
@@ -82,13 +82,13 @@ class Originals:
             uses_policy(unit) or path in self._finder.steps.edits or self.is_rebuilt
         ):
             return Path(path).read_bytes()
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+        with files.scratch_folder() as scratch:
             try:
-                own_object(unit, Path(scratch, "unit.o"), self._front_end.limits)
+                own_object(unit, scratch / "unit.o", self._front_end.limits)
             except UnitError as error:
                 cause = f"does not compile (build once first): {error.message}"
                 return UnitError(f"{unit.source_path} {cause}")
-            return Path(scratch, "unit.o").read_bytes()
+            return (scratch / "unit.o").read_bytes()
 
     def _is_foreign(self, path: str) -> bool:
         unit, data = self._compiles[path], Path(path).read_bytes()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 import msgspec
 
+from compiler_opt import files
 from compiler_opt.corpus.links.driver import gcc_lto
 from compiler_opt.corpus.links.inputs import Finder, Unusable
 from compiler_opt.errors import CompilerOptError
@@ -30,20 +29,20 @@ def link_all(
     """
     linked: dict[str, Linked] = {}
     for output, name in names.items():
-        with tempfile.TemporaryDirectory(prefix="compiler-opt-") as store:
+        with files.scratch_folder() as store:
             try:
                 draft = finder.draft(output)
                 objects = {path: object_at(path) for path in draft.named(ModuleObject)}
                 link = finder.link(output, name, not all(map(is_machine_code, objects.values())))
                 for digest, data in finder.contents.items():
-                    Path(store, digest).write_bytes(data)
+                    (store / digest).write_bytes(data)
                 env: dict[str, str] = {}
                 if any(b".gnu.lto_" in data for data in objects.values()):
                     arguments, env = gcc_lto(draft.command, draft.linker)
                     link = msgspec.structs.replace(link, arguments=(*arguments, *link.arguments))
                 linked[output] = run_link(
                     finder.llvm,
-                    msgspec.structs.replace(link, store=Path(store)),
+                    msgspec.structs.replace(link, store=store),
                     objects,
                     {earlier: done.binary for earlier, done in linked.items()},
                     env=env,

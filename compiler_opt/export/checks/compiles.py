@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
+from compiler_opt import files
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.corpus.own_clang import with_own_clang
 from compiler_opt.export.deployment import native
-from compiler_opt.files import StrPath
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.compile import Advisor, Compiled, compile_module
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
@@ -20,7 +18,7 @@ from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads
 from compiler_opt.toolchain.workers import Workers
 
-Corpora = StrPath | Sequence[StrPath] | None
+Corpora = files.StrPath | Sequence[files.StrPath] | None
 
 CORPUS_MODULES = 4
 _SAMPLES = Path(__file__).with_name("samples")
@@ -33,7 +31,7 @@ class Compiles:
     ) -> None:
         self.llvm, self.scratch = llvm, scratch
         self._limits = workers.limits
-        corpora = [corpus] if isinstance(corpus, str | os.PathLike) else list(corpus or ())
+        corpora = files.as_list(corpus)
         projects = load_projects(corpora, llvm) if corpora else []
         modules = [module for project in projects for module in project.modules]
         self.has_full_lto = any(module.lto == "full" for module in modules)
@@ -58,10 +56,10 @@ def open_compiles(corpus: Corpora, workers: Workers) -> Iterator[Compiles]:
     """Compiles on this machine, never a cluster. Leaving the block leaves no clang behind."""
     llvm = find_llvm(with_own_clang(workers, corpus).clang)
     with (
-        tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch,
+        files.scratch_folder() as scratch,
         Threads(workers.count) as threads,
     ):
-        compiles = Compiles(llvm, corpus, workers, Path(scratch), threads)
+        compiles = Compiles(llvm, corpus, workers, scratch, threads)
         # Whoever needs one of these first waits for its lock, or meets its error again.
         prepared = [compiles.start(step) for step in native.preparations(llvm)]
         yield compiles

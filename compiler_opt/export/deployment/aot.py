@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import platform
 import re
-import tempfile
 from pathlib import Path
 
+from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.export.deployment.native import HEADER, OBJECT
 from compiler_opt.export.graph.from_saved_model import read_meta_graph
@@ -36,7 +36,7 @@ def compile_aot(saved_model: Path, out: Path) -> frozenset[str]:
     if _ONE_THREAD not in os.environ.get("XLA_FLAGS", ""):
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_ONE_THREAD}".strip()
     out.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch, silenced():
+    with files.scratch_folder() as scratch, silenced():
         try:
             graph, config = saved_model_aot_compile.freeze_model(
                 checkpoint_path=str(saved_model / "variables/variables"),

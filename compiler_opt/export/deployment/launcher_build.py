@@ -6,7 +6,6 @@ import hashlib
 import os
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,8 +65,7 @@ def _build(compiler: list[str], policy: bytes, out: Path) -> None:
         digest.update(source.read_bytes())
     cached = files.cache_folder() / "launcher" / f"{digest.hexdigest()[:16]}.o"
     core = files.made_once(cached, compile_core)
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
-        scratch = Path(folder)
+    with files.scratch_folder() as scratch:
         (scratch / "policy.bin").write_bytes(policy)
         # Zig's cache does not see that the source reads policy.bin.
         stamp = f"-DPOLICY={hashlib.sha256(policy).hexdigest()}"

@@ -84,6 +84,5 @@ def find_subject(path: files.StrPath | Policy) -> Subject:
     description_file = file.with_name(DESCRIPTION)
     if file.name not in (SAVED_MODEL, TFLITE) or not description_file.exists():
         return Subject(str(path), file)
-    data = files.read_json(description_file, REWRITE)
-    description = files.decode(data, Description, description_file, REWRITE, FORMAT_VERSION)
+    description = files.load(description_file, Description, REWRITE, FORMAT_VERSION)
     return Subject(str(path), file, load_policy(file.with_name(SOURCE_POLICY)), description)

@@ -99,7 +99,7 @@ class Workspace:
         """
         path = self.folder / "evaluations" / f"{digest_policy(policy)}.json"
         if path.exists():
-            return files.decode(files.read_json(path), Evaluation, path)
+            return files.load(path, Evaluation)
         with self.builder() as builder:
             heuristic = advisor_for(self.llvm, None)
             builder.remember(baseline := builder.build(projects, heuristic), heuristic)

@@ -13,7 +13,6 @@ import platform
 import shlex
 import shutil
 import signal
-import tempfile
 import threading
 import time
 from collections.abc import Mapping
@@ -24,6 +23,7 @@ from typing import Any
 import msgspec
 import zstandard
 
+from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.cluster import cache as cluster_cache
 from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput
@@ -224,11 +224,11 @@ def _run(llvm: Llvm, order: Order, session: Session) -> Outcome:
 
 
 def _link(llvm: Llvm, job: LinkJob, paths: Mapping[str, Path], limits: process.Limits) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as store:
+    with files.scratch_folder() as store:
         for name in job.captured:
-            Path(store, name).symlink_to(paths[f"file:{name}"])
+            (store / name).symlink_to(paths[f"file:{name}"])
         here = LinkJob(
-            msgspec.structs.replace(job.link, store=Path(store)),
+            msgspec.structs.replace(job.link, store=store),
             {name: paths[f"object:{name}"].read_bytes() for name in job.objects},
             {name: paths[f"library:{name}"].read_bytes() for name in job.libraries},
             job.advisor,

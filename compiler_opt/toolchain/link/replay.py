@@ -6,13 +6,13 @@ import itertools
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from compiler_opt import files
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process, wasm
 from compiler_opt.toolchain.link import regions
@@ -61,8 +61,7 @@ def run_link(
 
     Raises LinkError if there is no binary.
     """
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as folder:
-        scratch = Path(folder)
+    with files.scratch_folder() as scratch:
         tree = _Tree(llvm, link, objects, libraries, scratch)
         arguments = [*link.arguments, "-o", link.output]
         if link.linker is None:
@@ -92,9 +91,9 @@ def run_link(
 
 def packed(llvm: Llvm, link: Link, archive: Archive) -> bytes:
     """An archive of captured files only, as `link` would make it each time."""
-    with tempfile.TemporaryDirectory(prefix="compiler-opt-") as scratch:
+    with files.scratch_folder() as scratch:
         alone = msgspec.structs.replace(link, inputs=(("archive", archive),))
-        return (_Tree(llvm, alone, {}, {}, Path(scratch)).folder / "archive").read_bytes()
+        return (_Tree(llvm, alone, {}, {}, scratch).folder / "archive").read_bytes()
 
 
 class _Tree:
