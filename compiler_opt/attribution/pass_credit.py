@@ -16,7 +16,6 @@ from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.survey import inlinings
 
 _OUTLINED = b"OUTLINED_FUNCTION_"
-Inlined = Mapping[int, list[int]]  # by caller: its inlined callees, sorted
 
 
 @dataclass
@@ -24,7 +23,7 @@ class Sizes:
     """What some builds spend on each function, and where their functions went."""
 
     bytes: dict[int, float]
-    inlined: dict[int, list[int]]
+    inlined: dict[int, list[int]]  # by caller: its inlined callees, sorted
     frames: dict[int, int]  # bytes of stack
 
     @staticmethod

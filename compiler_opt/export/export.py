@@ -35,8 +35,8 @@ class Export:
     cmake_flags_prebuilt: tuple[str, ...]  # or to take the AOT header and object as they are
     follows_heuristic: bool  # the policy does, but the export cannot
     check: CheckResult
-    emitc: Path | None = None  # the model as plain C++
-    cmake_flags_emitc: tuple[str, ...] = ()  # for an LLVM that has LLVM_MLGO_MODELS
+    emitc: Path  # the model as plain C++
+    cmake_flags_emitc: tuple[str, ...]  # for an LLVM that has LLVM_MLGO_MODELS
 
 
 def export(
@@ -68,7 +68,18 @@ def export(
         saved_model.write_tflite(draft)
         file, notes = draft / SAVED_MODEL, cmake.path_notes(final)
         checked = verify(compiles, label, file, policy, draft / layout.AOT, None, emitc, notes)
-        result = _describe(final, policy, checked)
+        result = Export(
+            path=final,
+            aot_header=final / layout.AOT / native.HEADER,
+            aot_object=final / layout.AOT / native.OBJECT,
+            tflite=final / TFLITE,
+            cmake_flags=cmake.saved_model_flags(final),
+            cmake_flags_prebuilt=cmake.prebuilt_flags(final),
+            follows_heuristic=policy.follows_heuristic,
+            check=checked,
+            emitc=final / layout.EMITC,
+            cmake_flags_emitc=cmake.emitc_flags(final),
+        )
         save_policy(policy, draft / layout.SOURCE_POLICY)
         for name, flags in (
             (layout.CMAKE_FLAGS, result.cmake_flags),
@@ -91,21 +102,6 @@ def _copy(source: Path, target: Path) -> None:
             (target / path.relative_to(source)).mkdir()
         else:
             shutil.copyfile(path, target / path.relative_to(source))
-
-
-def _describe(out: Path, policy: Policy, checked: CheckResult) -> Export:
-    return Export(
-        path=out,
-        aot_header=out / layout.AOT / native.HEADER,
-        aot_object=out / layout.AOT / native.OBJECT,
-        tflite=out / TFLITE,
-        cmake_flags=cmake.saved_model_flags(out),
-        cmake_flags_prebuilt=cmake.prebuilt_flags(out),
-        follows_heuristic=policy.follows_heuristic,
-        check=checked,
-        emitc=out / layout.EMITC,
-        cmake_flags_emitc=cmake.emitc_flags(out),
-    )
 
 
 def _require_exportable(policy: Policy, label: str) -> None:

@@ -37,12 +37,6 @@ from compiler_opt.toolchain.settings import PluginSettings
 FeatureSet = Literal["llvm", "extended"]
 
 
-class Role(enum.Enum):
-    INPUT = "input"
-    LABEL = "label"
-    REWARD = "reward"
-
-
 class Source(enum.Enum):
     LLVM = "llvm"  # clang computes it, so release mode has it
     PLUGIN = "plugin"  # toolchain/cpp/features.cpp computes it
@@ -55,16 +49,16 @@ class Feature:
     source: Source = Source.LLVM
     dtype: str = "int64"
     shape: tuple[int, ...] = (1,)
-    role: Role = Role.INPUT
 
     @property
     def width(self) -> int:
         return math.prod(self.shape)
 
 
-DEFAULT_DECISION = Feature("inlining_default", role=Role.LABEL)
-DECISION = Feature("inlining_decision", role=Role.LABEL)
-REWARD = Feature("reward", dtype="float32", role=Role.REWARD)
+# The labels and the reward. A trace holds them, and no policy may read them.
+DEFAULT_DECISION = Feature("inlining_default")
+DECISION = Feature("inlining_decision")
+REWARD = Feature("reward", dtype="float32")
 NOT_INPUTS = {feature.name: feature for feature in (DEFAULT_DECISION, DECISION, REWARD)}
 
 LLVM_FEATURES = (
@@ -303,7 +297,7 @@ def require_computable(features: Iterable[Feature]) -> None:
 def require_inputs(features: Iterable[Feature]) -> None:
     """Stops a label or the reward from becoming an input, which would leak the answer."""
     for feature in features:
-        if feature.role is not Role.INPUT or feature.name in NOT_INPUTS:
+        if feature.name in NOT_INPUTS:
             raise CompilerOptError(
                 f"'{feature.name}' is a label or the reward, and cannot be an input of a policy",
                 "remove it from the features",

@@ -37,15 +37,13 @@ _MODES = (None, "heuristic", "network", "defer")
 def encode(
     policy: Policy | None,
     log_also: Sequence[Feature] = (),
-    census: Census | None = None,
     *,
     cold_only: bool = False,
 ) -> bytes:
     """The model for `policy`, or for LLVM's heuristic.
 
     The plugin computes the features that the policy uses and those of `log_also`; LLVM's own are
-    always logged. `census` stands in for the policy's. `cold_only` is for the heuristic, as a
-    policy says so itself.
+    always logged. `cold_only` is for the heuristic, as a policy says so itself.
     """
     cold_only = policy.cold_only if policy else cold_only
     knows_phases = policy is None or policy.phases is not None
@@ -66,7 +64,7 @@ def encode(
     def path(source: str) -> str:
         return source if knows_phases else source.removeprefix(LINK_PREFIX)
 
-    census = census or (policy.census if policy else Census())
+    census = policy.census if policy else Census()
     parts += [_number(len(census.programs)), *map(_array, census.programs)]
     programs = {path(source): program for source, program in census.sources.items()}
     overrides: dict[str, list[Override]] = {source: [] for source in programs}

@@ -37,11 +37,6 @@ def new_table(label: str, *numbers: str) -> Table:
     return table
 
 
-def show_evaluation(evaluation: Evaluation) -> None:
-    """Bytes and savings, then what explains or limits them."""
-    show_evaluations({"": evaluation})
-
-
 def show_evaluations(evaluations: Mapping[str, Evaluation]) -> None:
     """One policy, or several side by side. They were measured on the same modules."""
     columns = list(evaluations.values())

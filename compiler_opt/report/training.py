@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compiler_opt.files import StrPath
 from compiler_opt.report.result import TrainResult
-from compiler_opt.report.tables import show, show_evaluation
+from compiler_opt.report.tables import show, show_evaluations
 
 _STOPS = {
     "compiles": "it reached --compiles",
@@ -19,7 +19,7 @@ _STOPS = {
 
 
 def show_training(result: TrainResult, run: StrPath) -> None:
-    show_evaluation(result.evaluation)
+    show_evaluations({"": result.evaluation})
     minutes, seconds = divmod(round(result.seconds), 60)
     lines = [
         "",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
@@ -144,18 +143,14 @@ class Evaluation:
 
     @property
     def total(self) -> Saving:
-        return total(self.projects)
-
-
-def total(rows: Sequence[Saving]) -> Saving:
-    return Saving(
-        "total",
-        sum(row.modules for row in rows),
-        sum(row.heuristic_object for row in rows),
-        sum(row.policy_object for row in rows),
-        sum(row.heuristic_linked for row in rows),
-        sum(row.policy_linked for row in rows),
-    )
+        return Saving(
+            "total",
+            sum(row.modules for row in self.projects),
+            sum(row.heuristic_object for row in self.projects),
+            sum(row.policy_object for row in self.projects),
+            sum(row.heuristic_linked for row in self.projects),
+            sum(row.policy_linked for row in self.projects),
+        )
 
 
 def _percent(before: int, after: int) -> float:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from compiler_opt import progress
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.learn.fitting.batches import over_batches
-from compiler_opt.learn.fitting.fit import Examples, Fitter, targets_from_decisions
 from compiler_opt.learn.fitting.optimiser import Optimiser
 from compiler_opt.learn.settings import CloningSettings
 from compiler_opt.policy.network import dense_stack, with_weights
@@ -29,24 +28,6 @@ class DivergedError(CompilerOptError):
     """The loss stopped being finite."""
 
     last_good: Policy | None = None  # None if not even the first steps were sound
-
-
-def fit_decisions(
-    fitter: Fitter,
-    policy: Policy,
-    values: Floats,
-    inline: NDArray[np.bool_],
-    steps: int,
-    batch: int,
-    random: np.random.Generator,
-) -> Policy:
-    """Clones with `fitter`, whose optimiser goes on to later fits. `values` are raw features.
-
-    If the fit diverges, `policy` comes back as it was.
-    """
-    examples = Examples(values, targets_from_decisions(inline), np.ones(len(inline)), 1)
-    fitted, _ = fitter.fit(policy, [examples], steps, batch, random)
-    return fitted if fitted.is_finite else policy
 
 
 def clone(policy: Policy, inputs: Floats, labels: NDArray[np.bool_], seed: int) -> Policy:

@@ -14,10 +14,10 @@ from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.credit import Credit, credits
 from compiler_opt.features.quantiles import split_columns
 from compiler_opt.features.spec import Feature
-from compiler_opt.learn.fitting.cloning import fit_decisions
 from compiler_opt.learn.fitting.fit import (
     Examples,
     Fitter,
+    targets_from_decisions,
     targets_from_scores,
 )
 from compiler_opt.learn.learners.explorer import Explorer
@@ -50,10 +50,12 @@ class CounterfactualLearner:
         return self.clone(policy, builds, np.random.default_rng([seed, 0, 3]))
 
     def clone(self, policy: Policy, builds: Sequence[Build], random: np.random.Generator) -> Policy:
-        """`imitate`, drawing from `random`. If the fit diverges, the first iteration says so."""
+        """Fits `policy` to the decisions in `builds`. If that diverges, it comes back unchanged."""
         values, inline = decisions_of(builds, policy.used_names)
         steps, batch = self._settings.steps // 2 + 1, self._settings.batch
-        return fit_decisions(self._fitter, policy, values, inline, steps, batch, random)
+        examples = Examples(values, targets_from_decisions(inline), np.ones(len(inline)), 1)
+        fitted, _ = self._fitter.fit(policy, [examples], steps, batch, random)
+        return fitted if fitted.is_finite else policy
 
     def improve(self, round_: Round) -> tuple[Policy, dict[str, float]]:
         policy, settings = round_.policy, self._settings
