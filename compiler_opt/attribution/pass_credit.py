@@ -10,6 +10,7 @@ import collections
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from compiler_opt.graphs import joined, reachable
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.size_map import LinkInput, function_ids
 from compiler_opt.toolchain.decisions import name_key
@@ -43,14 +44,11 @@ class Sizes:
         return Sizes(dict(total), {caller: sorted(own) for caller, own in inlined.items()}, frames)
 
     def holders(self) -> Mapping[int, frozenset[int]]:
-        """For each function that has left code in a binary."""
+        """For each function that has left code in a binary: the symbols that hold that code."""
         found: dict[int, set[int]] = collections.defaultdict(set)
         for holder in self.bytes:
-            pending = [holder]
-            while pending:
-                if holder not in found[key := pending.pop()]:
-                    found[key].add(holder)
-                    pending += self.inlined.get(key, ())
+            for key in reachable([holder], lambda caller: self.inlined.get(caller, ())):
+                found[key].add(holder)
         return {key: frozenset(own) for key, own in found.items()}
 
     def take(self, other: Sizes, keys: Collection[int]) -> None:
@@ -97,22 +95,9 @@ def clusters(
             sum(before.bytes.get(key, 0) - after.bytes.get(key, 0) for key in sorted(members)),
             any(after.frames.get(key, 0) > before.frames.get(key, 0) for key in members),
         )
-        for members in _joined(groups)
+        for members in sorted(joined(groups), key=min)
         if not members.isdisjoint(reach)
     ]
-
-
-def _joined(groups: Sequence[set[int]]) -> list[set[int]]:
-    """The unions of the groups that overlap, in the order of their least members."""
-    home: dict[int, set[int]] = {}
-    for group in groups:
-        union, *others = sorted((home.get(key, {key}) for key in group), key=len, reverse=True)
-        for other in others:
-            if other is not union:
-                union |= other
-                home.update(dict.fromkeys(other, union))
-        home.update(dict.fromkeys(group, union))
-    return sorted({id(union): union for union in home.values()}.values(), key=min)
 
 
 def has_outlined_code(builds: Sequence[Build]) -> bool:

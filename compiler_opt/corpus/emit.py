@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import errno
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -156,12 +155,9 @@ class FrontEnd:
     def _run(self, unit: Unit, job: Sequence[str], scratch: Path) -> None:
         command = [str(self.llvm.clang), *job, f"-fmodules-cache-path={scratch}"]
         done = process.run(command, self.limits, cwd=unit.directory)
-        if done.status == 0:
-            return
-        for code in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
-            if os.strerror(code) in done.stderr:
-                raise OSError(code, os.strerror(code), job[-1])
-        raise cc1.Rejected(done)
+        done.raise_for_disk(job[-1])
+        if done.status != 0:
+            raise cc1.Rejected(done)
 
     def _job(self, unit: Unit, driver: Llvm, arguments: Sequence[str]) -> list[str]:
         """The unit's -cc1 job without its outputs."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import shlex
 import signal
 import time
 from dataclasses import dataclass, replace
@@ -122,7 +120,7 @@ def compile_module(
                 done, decisions = _run(llvm, measured, advisor, limits, out)
         except ChannelError as error:
             broken = f"clang broke the protocol of the interactive channel: {error}"
-            raise CompileError(module.name, broken, "", _reproducer(llvm, module)) from None
+            raise CompileError(module.name, broken, "", module.reproducer(llvm)) from None
         done.raise_for_disk(scratch.parent)
         cause = _cause(done, limits)
         if cause is None and not out.exists():
@@ -143,11 +141,7 @@ def compile_module(
                     stack_usage=usage.read_bytes() if usage.exists() else b"",
                 )
             cause = "its object file is not ELF or WebAssembly, the formats that can be measured"
-    raise CompileError(module.name, cause, process.excerpt(done.stderr), _reproducer(llvm, module))
-
-
-def _reproducer(llvm: Llvm, module: Module) -> str:
-    return shlex.join(module.command(llvm, Path(os.devnull)))
+    raise CompileError(module.name, cause, process.excerpt(done.stderr), module.reproducer(llvm))
 
 
 def _run(

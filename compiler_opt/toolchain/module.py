@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +48,10 @@ class Module:
         if plugin:
             command.append(f"-fpass-plugin={plugin}")
         return [*command, "-x", "ir", str(self.bitcode), "-o", str(out)]
+
+    def reproducer(self, llvm: Llvm) -> str:
+        """A line for a shell that compiles the module with no policy, and writes nothing."""
+        return shlex.join(self.command(llvm, Path(os.devnull)))
 
     def object_file(self, out: Path) -> Path:
         """The object to measure, after `command` has run in the folder of `out`.

@@ -7,6 +7,7 @@ import errno
 import os
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import threading
@@ -108,7 +109,7 @@ def run(
 
 
 def log(command: Sequence[StrPath], env: Mapping[str, str] | None, cwd: Path | None) -> None:
-    """With --verbose, prints the command as a shell would take it."""
+    """With --verbosity 1, prints the command as a shell would take it."""
     if logging.vlog_is_on(1):
         words = [f"{name}={shlex.quote(value)}" for name, value in (env or {}).items()]
         words += (shlex.quote(os.fspath(word)) for word in command)
@@ -124,6 +125,17 @@ def output_of(
         cause = "it timed out" if done.timed_out else excerpt(done.stderr)
         raise CompilerOptError(f"cannot {what}:\n{cause or f'exit status {done.status}'}", fix)
     return done.stdout.decode(errors="surrogateescape")
+
+
+def located(program: str, folder: StrPath) -> str:
+    """`program` as a command that runs in `folder` means it: a bare name is left to PATH."""
+    return os.path.join(folder, program) if "/" in program else program
+
+
+def which(program: str, folder: StrPath) -> str | None:
+    """The absolute path of `located(program, folder)`, if that is installed."""
+    found = shutil.which(located(program, folder))
+    return os.path.abspath(found) if found else None
 
 
 def excerpt(stderr: str, lines: int = 8) -> str:

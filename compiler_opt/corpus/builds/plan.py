@@ -6,7 +6,6 @@ import collections
 import dataclasses
 import os
 import re
-import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from compiler_opt.corpus.builds.units import (
     reason_to_skip,
 )
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 
 SIZE_LEVELS = ("Oz", "Os")
@@ -232,7 +231,7 @@ def own_compiler(units: Sequence[Unit]) -> tuple[str, Llvm | None]:
     """The compiler that most of the build uses, and its LLVM if it is a clang that will do."""
     name = collections.Counter(unit.arguments[0] for unit in units).most_common(1)[0][0]
     directory = next(unit.directory for unit in units if unit.arguments[0] == name)
-    path = shutil.which(directory / name if "/" in name else name)
+    path = process.which(name, directory)
     try:
         # The plain driver: the build's name for it may be a wrapper, or imply a mode.
         return name, find_llvm(find_llvm(path).folder / "clang") if path else None

@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 import re
-import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from pathlib import Path
 from compiler_opt.corpus.builds import shell, zig
 from compiler_opt.corpus.builds.database import Entry
 from compiler_opt.errors import CompilerOptError
-from compiler_opt.toolchain import cc1
+from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.clang_for_gcc import launch
 from compiler_opt.toolchain.clang_for_gcc.words import (
     expanded,
@@ -160,8 +159,7 @@ def without_launchers(words: Sequence[str], directory: str = "") -> list[str]:
         if compiles and word[:1] != "-" and not is_launcher(word) and is_compiler(word):
             return without_launchers(words[at:], directory)
     # A compiler of any name is a program, where an input is none.
-    program = os.path.join(directory, words[1]) if "/" in words[1] else words[1]
-    if "-c" in words and not is_source(words[1]) and shutil.which(program):
+    if "-c" in words and not is_source(words[1]) and process.which(words[1], directory):
         return without_launchers(words[1:], directory)
     return words
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,7 +25,7 @@ def as_one_word(words: Sequence[str], directory: str) -> list[str]:
         is_zig = is_module or os.path.basename(word) in ("zig", "python-zig")
         if is_zig and (name := _SCRIPTS.get("".join(words[at + 1 : at + 2]))):
             start = at - 2 * is_module
-            if program := _which(words[start], directory):
+            if program := process.which(words[start], directory):
                 script = find_zig((program, *words[start + 1 : at + 1])).folder / name
                 return [*words[:start], str(script), *words[at + 2 :]]
     return list(words)
@@ -34,7 +33,7 @@ def as_one_word(words: Sequence[str], directory: str) -> list[str]:
 
 def zig_behind(compiler: str, directory: str | Path) -> Llvm | None:
     """Zig's LLVM, if `compiler` is a script that runs it."""
-    if not (program := _which(compiler, directory)):
+    if not (program := process.which(compiler, directory)):
         return None
     with open(program, "rb") as file:
         if file.read(4) == b"\x7fELF":
@@ -73,7 +72,3 @@ def linker_job(words: Sequence[str], output: str, directory: str, llvm: Llvm) ->
 
 def _without_output(words: Sequence[str], output: str) -> list[str]:
     return [word for word in cc1.Flags("-o ").removed_from(words) if word != f"-o{output}"]
-
-
-def _which(program: str, directory: str | Path) -> str | None:
-    return shutil.which(os.path.join(directory, program) if "/" in program else program)

@@ -13,7 +13,6 @@ import functools
 import itertools
 import os
 import re
-import shutil
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +63,7 @@ class Compilers:
     def __init__(self, llvm: Llvm, asks: bool = True) -> None:
         self._llvm, self._asks = llvm, asks
         self._answer = functools.cache(_answer)
-        self._which = functools.cache(_which)
+        self._which = functools.cache(process.which)
         self._kind = functools.cache(self._identify)
 
     def program(self, unit: Unit) -> str | None:
@@ -153,11 +152,6 @@ def _driver_arguments(unit: Unit, command: Sequence[str]) -> list[str]:
     arguments = [re.sub(r"^(-flto)=\d+$|^((?:-x)?c\+\+)-module$", r"\1\2", a) for a in arguments]
     language = ["-xc++"] if unit.source.endswith((".cppm", ".ccm", ".cxxm")) else []
     return [*language, *arguments]
-
-
-def _which(compiler: str, directory: Path) -> str | None:
-    found = shutil.which(directory / compiler if "/" in compiler else compiler)
-    return os.path.abspath(found) if found else None
 
 
 def _answer(command: tuple[str, ...], directory: Path | None) -> tuple[str, str]:

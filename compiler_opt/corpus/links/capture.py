@@ -32,6 +32,7 @@ from compiler_opt.corpus.links.inputs import Draft, Finder, Unusable
 from compiler_opt.corpus.links.originals import Originals
 from compiler_opt.corpus.links.selection import NOT_FOR_SIZE
 from compiler_opt.corpus.writer import Writer
+from compiler_opt.graphs import joined
 from compiler_opt.toolchain.link.recipe import (
     Archive,
     Captured,
@@ -69,9 +70,9 @@ class Capture:
             unit = self.units[path]
             code = (files.sha256(self.writer.store.bitcode(unit)), self.emitted[unit])
             twin[path] = first_alike.setdefault(code, path)
-        groups = _connected(
-            {o: [*map(twin.__getitem__, self._objects(o)), *self._needs(o)] for o in outputs}
-        )
+        # Links that share a module, or of which one needs the other, make one project.
+        uses = [{o, *map(twin.__getitem__, self._objects(o)), *self._needs(o)} for o in outputs]
+        groups = [[output for output in outputs if output in union] for union in joined(uses)]
         by_project = {}
         for group in groups:
             objects = list(dict.fromkeys(p for output in group for p in self._objects(output)))
@@ -167,13 +168,3 @@ class Capture:
             (self._store / self._stored[path]).write_bytes(data)
         if causes:
             raise Unusable(causes)
-
-
-def _connected(uses: Mapping[str, Sequence[str]]) -> list[list[str]]:
-    """The keys in groups, in their order. Those that use one thing, or each other, are together."""
-    groups: list[set[str]] = []
-    for user, used in uses.items():
-        new = {user, *used}
-        joined = new.union(*(group for group in groups if not group.isdisjoint(new)))
-        groups = [*(group for group in groups if group.isdisjoint(new)), joined]
-    return [[user for user in uses if user in group] for group in groups]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,7 +59,7 @@ def gcc_lto(link: LinkCommand, linker: LinkerCommand) -> tuple[list[str], dict[s
     flags = [*choosing(link.words[1:]), *(w for w in link.words if w.startswith("-flto"))]
     # Specs files have done their work, and may be named from the build's folder.
     flags = cc1.Flags("-specs ", "--specs ", "-specs=*", "--specs=*").removed_from(flags)
-    program = os.path.join(link.directory, link.words[0]) if "/" in link.words[0] else link.words[0]
+    program = process.located(link.words[0], link.directory)
     quoted = " ".join("'" + flag.replace("'", r"'\''") + "'" for flag in flags or ["-flto"])
     return (
         [re.sub(r"(?<=-fresolution=).*", "~resolution", word) for word in plugin],
@@ -90,11 +89,11 @@ def linker_command(link: LinkCommand, llvm: Llvm) -> LinkerCommand:
             "it is a WebAssembly component, and only a module can be measured "
             "(link one with -fuse-ld=lld)"
         )
-    program = shutil.which(os.path.join(link.directory, words[0]) if "/" in words[0] else words[0])
+    program = process.which(words[0], link.directory)
     if program is None:
         raise CompilerOptError(f"its linker {words[0]} is not installed")
     arguments = tuple(UnitReader().expand(words[1:], link.directory))
-    return LinkerCommand(os.path.abspath(program), arguments, replaced, post_processor)
+    return LinkerCommand(program, arguments, replaced, post_processor)
 
 
 def _is_wasm_ld(program: str) -> bool:

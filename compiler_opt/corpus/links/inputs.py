@@ -169,9 +169,7 @@ class Finder:
                 reads.append((f"~{len(reads)}", Captured(path)))
                 word = word.removesuffix(name) + reads[-1][0]
             arguments.append(word)
-        program = (
-            os.path.join(edit.directory, edit.program) if "/" in edit.program else edit.program
-        )
+        program = process.located(edit.program, edit.directory)
         return Edited(given, program, tuple(arguments), tuple(reads))
 
     def _unedited(self, path: str, place: str) -> Input:

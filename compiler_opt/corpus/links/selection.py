@@ -12,6 +12,7 @@ from compiler_opt.corpus.builds.folder import Build
 from compiler_opt.corpus.builds.steps import Steps
 from compiler_opt.corpus.links.inputs import Draft, Finder
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.graphs import reachable
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.link.recipe import Captured, ModuleObject, Rebuilt
 from compiler_opt.toolchain.llvm import Llvm
@@ -82,10 +83,7 @@ class Selection:
     @property
     def outputs(self) -> list[str]:
         """The shipped links and those that they need, each after those that it needs."""
-        needed = set(self.shipped)
-        for output in reversed(self._drafts):
-            if output in needed:
-                needed.update(self._drafts[output].named(Rebuilt))
+        needed = reachable(self.shipped, lambda output: self._drafts[output].named(Rebuilt))
         return [output for output in self._drafts if output in needed]
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from compiler_opt.export.graph.nodes import (
     Node,
     Tensor,
 )
+from compiler_opt.graphs import reachable
 from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, SIGNATURE, no_signature
 from compiler_opt.quiet_tf import tf
 
@@ -81,8 +82,9 @@ class _Reader:
         for name, sources in before.items():
             for source in sources:
                 after.setdefault(source, []).append(name)
-        users = _closure([key for key, _ in inputs.values()], after)
-        wanted = _closure([*users, *(key for key, _ in outputs.values())], before)
+        users = reachable((key for key, _ in inputs.values()), lambda name: after.get(name, ()))
+        ends = [*users, *(key for key, _ in outputs.values())]
+        wanted = reachable(ends, lambda name: before.get(name, ()))
         steps = [
             self._step(node, [_reference(i) for i in node.input if i[0] != "^"])
             for name, node in self._nodes.items()
@@ -205,15 +207,6 @@ def _infer(graph: Graph) -> None:
                 with contextlib.suppress(ValueError):
                     tensor.set_shape(node.outputs[port].shape)
                 node.outputs[port] = Tensor(tensor.dtype.name, _shape(tensor.shape.as_proto()))
-
-
-def _closure(start: Iterable[str], edges: Mapping[str, list[str]]) -> set[str]:
-    seen, pending = set(), list(start)
-    while pending:
-        if (name := pending.pop()) not in seen:
-            seen.add(name)
-            pending += edges.get(name, ())
-    return seen
 
 
 def _reference(text: str) -> Reference:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from compiler_opt.export.graph import rules
 from compiler_opt.export.graph.nodes import Edge, Graph, Node
 from compiler_opt.features.spec import DECISION
+from compiler_opt.graphs import reachable
 
 Marks = NDArray[np.bool_]
 _MAX_MARKS = 1 << 22  # for one tensor
@@ -72,11 +73,8 @@ def _connections(graph: Graph) -> dict[Node, Marks]:
             users[edge.node].append(node)
     connected = {node: np.zeros(len(graph.inputs), bool) for node in graph.nodes}
     for index, source in enumerate(graph.inputs.values()):
-        pending = [source]
-        while pending:
-            if not connected[node := pending.pop()][index]:
-                connected[node][index] = True
-                pending += users[node]
+        for node in reachable([source], users.__getitem__):
+            connected[node][index] = True
     return connected
 
 

@@ -10,7 +10,6 @@ import hashlib
 import os
 import pickle
 import platform
-import shlex
 import shutil
 import signal
 import threading
@@ -39,7 +38,6 @@ from compiler_opt.toolchain.compile import (
 from compiler_opt.toolchain.decisions import Column
 from compiler_opt.toolchain.link import LinkError
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
-from compiler_opt.toolchain.module import Module
 
 Outcome = Compiled | CompileError | LinkOutput | LinkError
 
@@ -68,7 +66,7 @@ class Order:
     def failure(self, llvm: Llvm, cause: str) -> CompileError | LinkError:
         if isinstance(self.job, LinkJob):
             return LinkError(f"cannot link {self.job.link.artefact}: {cause}")
-        return CompileError(self.job.module.name, cause, "", _reproducer(llvm, self.job.module))
+        return CompileError(self.job.module.name, cause, "", self.job.module.reproducer(llvm))
 
 
 @dataclass(frozen=True)
@@ -177,10 +175,6 @@ def unpack(reply: bytes) -> list[Any]:
     return pickle.load(zstandard.ZstdDecompressor().stream_reader(reply))
 
 
-def _reproducer(llvm: Llvm, module: Module) -> str:
-    return shlex.join(module.command(llvm, Path(os.devnull)))
-
-
 def _outcome(llvm: Llvm, order: Order, session: Session) -> Outcome:
     """Runs one order. A tool that was killed from outside does not count as a failure."""
     signalled = False
@@ -219,7 +213,7 @@ def _run(llvm: Llvm, order: Order, session: Session) -> Outcome:
     except CompileError as error:
         # The user will reproduce it on the coordinator.
         output = error.output.replace(str(module.bitcode), str(job.module.bitcode))
-        command = _reproducer(session.llvm, job.module)
+        command = job.module.reproducer(session.llvm)
         return CompileError(error.module, error.cause, output, command)
 
 

@@ -6,9 +6,10 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from compiler_opt.graphs import reachable
 from compiler_opt.toolchain.image import placement
 from compiler_opt.toolchain.image.bodies import Body
 from compiler_opt.toolchain.image.chains import Chains
@@ -145,19 +146,11 @@ def _hides_nothing(before: Image, old: int, after: Image, entry: int, bodies: li
 
     Those are the functions whose address is taken, and that `old` reached or may have inlined.
     """
-    was, now = _reached(before.bodies, old), _reached(bodies, entry)
+    was = reachable([old], lambda function: before.bodies[function].calls)
+    now = reachable([entry], lambda function: bodies[function].calls)
     called = {callee for body in bodies for callee in body.calls}
     missed = {f: _counterpart(before, after, f) for f in after.entries if f not in now}
     return not any(c in was or (c is None and f not in called) for f, c in missed.items())
-
-
-def _reached(bodies: Sequence[Body], start: int) -> set[int]:
-    found, pending = {start}, [start]
-    while pending:
-        new = bodies[pending.pop()].calls.keys() - found
-        found |= new
-        pending += new
-    return found
 
 
 def _counterpart(before: Image, after: Image, function: int) -> int | None:
