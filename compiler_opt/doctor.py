@@ -25,7 +25,8 @@ from compiler_opt.rollout.advisors import channel_advisor
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.compile import PLAIN, compile_module
 from compiler_opt.toolchain.decisions import Decisions
-from compiler_opt.toolchain.link import partial_link, run_link
+from compiler_opt.toolchain.link.partial import partial_link
+from compiler_opt.toolchain.link.replay import run_link
 from compiler_opt.toolchain.llvm import Llvm, find_llvm, install_command
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.workers import Workers

@@ -12,7 +12,7 @@ from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.toolchain.compile import compile_module
 from compiler_opt.toolchain.elf import Elf
-from compiler_opt.toolchain.link import run_link
+from compiler_opt.toolchain.link.replay import run_link
 
 BOARD = Path(__file__).parents[1] / "tools/benchmarks/programs"
 PRINTS_A_SUM = """

@@ -36,7 +36,7 @@ from compiler_opt.corpus.lto import add_summary
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1, process
 from compiler_opt.toolchain.bitcode import identify, require_measurable_format
-from compiler_opt.toolchain.link import Link
+from compiler_opt.toolchain.link.recipe import Link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads

@@ -16,7 +16,7 @@ from compiler_opt.corpus.links.inputs import Draft, Unusable
 from compiler_opt.corpus.route.search import SECTION_FLAGS, Changes, Router
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import cc1
-from compiler_opt.toolchain.link import Linked
+from compiler_opt.toolchain.link.replay import Linked
 from compiler_opt.toolchain.readers import read_sizes
 
 NAME = "free_bytes.json"

@@ -26,7 +26,7 @@ from compiler_opt.corpus.emit import Emitted, FrontEnd
 from compiler_opt.corpus.store import link_or_copy
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
-from compiler_opt.toolchain.link import PARTIAL_PROGRAM
+from compiler_opt.toolchain.link.partial import PARTIAL_PROGRAM
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import lto_flags
 from compiler_opt.toolchain.readers import read_sizes

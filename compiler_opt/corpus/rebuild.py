@@ -30,7 +30,7 @@ from compiler_opt.corpus.route.search import Route
 from compiler_opt.outputs import kinds, rule
 from compiler_opt.toolchain import cc1, clang_for_gcc
 from compiler_opt.toolchain.clang_for_gcc import compiles, launch
-from compiler_opt.toolchain.link import Linked
+from compiler_opt.toolchain.link.replay import Linked
 from compiler_opt.toolchain.readers import read_sizes
 
 LAUNCHER, TOOLCHAIN = launch.NAME, "toolchain.cmake"

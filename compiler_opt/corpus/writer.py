@@ -25,7 +25,7 @@ from compiler_opt.corpus.emit import Emitted
 from compiler_opt.corpus.store import STAMPS, Store, link_or_copy
 from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.bitcode import identify
-from compiler_opt.toolchain.link import Link
+from compiler_opt.toolchain.link.recipe import Link
 from compiler_opt.toolchain.module import Lto, Module
 from compiler_opt.toolchain.threads import map_each
 

@@ -48,7 +48,7 @@ from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.reuse import rebuild_under
 from compiler_opt.rollout.savings import SetAside
 from compiler_opt.rollout.timing import cpu_seconds
-from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.link.partial import Icf
 from compiler_opt.toolchain.workers import Workers
 
 DEFAULT_MAX_LOSS = 0.3

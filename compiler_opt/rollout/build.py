@@ -17,8 +17,8 @@ from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap, fun
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.image.reader import Image
-from compiler_opt.toolchain.link import Link, Linked
-from compiler_opt.toolchain.link.recipe import Script, parts_of
+from compiler_opt.toolchain.link.recipe import Link, Script, parts_of
+from compiler_opt.toolchain.link.replay import Linked
 from compiler_opt.toolchain.readers import read_sizes
 from compiler_opt.toolchain.sizes.interface import Sizes
 

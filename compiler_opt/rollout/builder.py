@@ -21,7 +21,9 @@ from compiler_opt.rollout.linking import link_cost, part_of, require_linked
 from compiler_opt.rollout.objective import LINKED, Objective
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled, CompileError
-from compiler_opt.toolchain.link import Icf, Link, LinkError, estimated_link
+from compiler_opt.toolchain.link.partial import Icf, estimated_link
+from compiler_opt.toolchain.link.recipe import Link
+from compiler_opt.toolchain.link.replay import LinkError
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads
 

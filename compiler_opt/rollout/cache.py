@@ -24,7 +24,7 @@ from compiler_opt.corpus.format import Project
 from compiler_opt.rollout.advisors import advisor_digest
 from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput
 from compiler_opt.toolchain.compile import Compiled
-from compiler_opt.toolchain.link import Link
+from compiler_opt.toolchain.link.recipe import Link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import training_plugin

@@ -28,7 +28,7 @@ from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import Evaluation, Gains, Moved
 from compiler_opt.rollout.snapshot import take_snapshot
 from compiler_opt.toolchain.compile import PLAIN
-from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.link.partial import Icf
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.workers import Workers
 

@@ -16,8 +16,8 @@ from compiler_opt.toolchain.compile import (
     PluginAdvisor,
 )
 from compiler_opt.toolchain.decisions import Decisions, parse_logs
-from compiler_opt.toolchain.link import Link, Linked, LinkError, run_link
-from compiler_opt.toolchain.link.recipe import Captured, Script, parts_of
+from compiler_opt.toolchain.link.recipe import Captured, Link, Script, parts_of
+from compiler_opt.toolchain.link.replay import Linked, LinkError, run_link
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.plugin_build import training_plugin

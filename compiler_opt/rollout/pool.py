@@ -9,7 +9,7 @@ from compiler_opt.errors import CompilerOptError
 from compiler_opt.rollout.failures import compile_or_blame
 from compiler_opt.rollout.jobs import Job, LinkJob, LinkOutput, Pool
 from compiler_opt.toolchain.compile import Compiled, CompileError, PluginAdvisor
-from compiler_opt.toolchain.link import LinkError
+from compiler_opt.toolchain.link.replay import LinkError
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.threads import Threads

@@ -13,7 +13,7 @@ from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.image import objections, placement
 from compiler_opt.toolchain.image.objections import CHAIN_BYTES, Objection
 from compiler_opt.toolchain.image.reader import Image
-from compiler_opt.toolchain.link import Link
+from compiler_opt.toolchain.link.recipe import Link
 
 
 def violations(before: Build, after: Build, max_frame_growth: int) -> list[Objection]:

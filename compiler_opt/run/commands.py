@@ -34,7 +34,7 @@ from compiler_opt.run.phases import decides_in_links
 from compiler_opt.run.release import release_mode
 from compiler_opt.run.setup import set_up
 from compiler_opt.run.store import claimed
-from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.link.partial import Icf
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 

@@ -13,7 +13,7 @@ from compiler_opt.files import StrPath
 from compiler_opt.learn.learners.registry import ALGORITHMS, DEFAULT_ALGORITHM
 from compiler_opt.policy.policy import Policy, require_frame_growth
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
-from compiler_opt.toolchain.link import Icf
+from compiler_opt.toolchain.link.partial import Icf
 from compiler_opt.toolchain.workers import Workers
 
 

@@ -22,7 +22,7 @@ from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain.compile import compile_module
 from compiler_opt.toolchain.elf import Elf
-from compiler_opt.toolchain.link import LinkError, run_link
+from compiler_opt.toolchain.link.replay import LinkError, run_link
 
 STORED = Path(__file__).parents[1] / "fixtures/corpus-v2"
 OBJECTS = "clang-22 -Oz -fPIC -ffunction-sections -c main.c parse.c version.c"

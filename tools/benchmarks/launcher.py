@@ -10,7 +10,8 @@ from benchmarks.bench import Bench, table
 from benchmarks.sources import compile_variants
 from compiler_opt.corpus.catalogue import PublicProject, public_projects
 from compiler_opt.toolchain.elf import Elf
-from compiler_opt.toolchain.link import partial_link, run_link
+from compiler_opt.toolchain.link.partial import partial_link
+from compiler_opt.toolchain.link.replay import run_link
 from compiler_opt.toolchain.llvm import find_llvm
 
 _POLICY = "pretrained-llvm-1"

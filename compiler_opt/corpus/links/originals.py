@@ -18,8 +18,8 @@ from compiler_opt.corpus.emit import FrontEnd, UnitError, own_object
 from compiler_opt.corpus.links.inputs import Finder
 from compiler_opt.corpus.links.trial import link_all
 from compiler_opt.toolchain.clang_for_gcc.words import has_lto
-from compiler_opt.toolchain.link import Linked
 from compiler_opt.toolchain.link.recipe import ModuleObject
+from compiler_opt.toolchain.link.replay import Linked
 from compiler_opt.toolchain.threads import map_each
 
 

@@ -11,8 +11,8 @@ from compiler_opt.corpus.links.driver import gcc_lto
 from compiler_opt.corpus.links.inputs import Finder, Unusable
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
-from compiler_opt.toolchain.link import Linked, run_link
 from compiler_opt.toolchain.link.recipe import ModuleObject
+from compiler_opt.toolchain.link.replay import Linked, run_link
 from compiler_opt.toolchain.readers import is_machine_code
 
 

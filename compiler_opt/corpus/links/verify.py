@@ -17,8 +17,8 @@ from compiler_opt.corpus.links.originals import is_current, uses_policy
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.toolchain import process
 from compiler_opt.toolchain.compile import PLAIN, compile_module
-from compiler_opt.toolchain.link import Linked, LinkError, run_link
 from compiler_opt.toolchain.link.recipe import ModuleObject, Rebuilt
+from compiler_opt.toolchain.link.replay import Linked, LinkError, run_link
 from compiler_opt.toolchain.readers import read_sizes
 from compiler_opt.toolchain.threads import map_each
 

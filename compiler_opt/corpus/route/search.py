@@ -28,8 +28,8 @@ from compiler_opt.toolchain import cc1
 from compiler_opt.toolchain.clang_for_gcc.words import has_lto
 from compiler_opt.toolchain.compile import PLAIN, compile_module
 from compiler_opt.toolchain.image.objections import Objection
-from compiler_opt.toolchain.link import Linked
 from compiler_opt.toolchain.link.recipe import ModuleObject
+from compiler_opt.toolchain.link.replay import Linked
 from compiler_opt.toolchain.module import Lto, Module
 from compiler_opt.toolchain.threads import map_each
 

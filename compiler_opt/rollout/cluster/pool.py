@@ -34,7 +34,7 @@ from compiler_opt.toolchain.compile import (
     DeployedAdvisor,
     PluginAdvisor,
 )
-from compiler_opt.toolchain.link import LinkError
+from compiler_opt.toolchain.link.replay import LinkError
 from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.plugin_build import training_plugin
 from compiler_opt.toolchain.workers import Workers

@@ -36,7 +36,7 @@ from compiler_opt.toolchain.compile import (
     compile_module,
 )
 from compiler_opt.toolchain.decisions import Column
-from compiler_opt.toolchain.link import LinkError
+from compiler_opt.toolchain.link.replay import LinkError
 from compiler_opt.toolchain.llvm import Llvm, find_llvm
 
 Outcome = Compiled | CompileError | LinkOutput | LinkError
