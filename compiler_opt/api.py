@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from compiler_opt.corpus.fetch import fetch as fetch
     from compiler_opt.doctor import doctor as doctor
     from compiler_opt.errors import CompilerOptError as CompilerOptError
+    from compiler_opt.evaluate import evaluate as evaluate
     from compiler_opt.export.check import check as check
     from compiler_opt.export.checks.findings import CheckError as CheckError
     from compiler_opt.export.export import export as export
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from compiler_opt.learn.trace import trace as trace
     from compiler_opt.learn.warmstart import warmstart as warmstart
     from compiler_opt.report.html import report as report
-    from compiler_opt.rollout.evaluate import evaluate as evaluate
     from compiler_opt.run.commands import adapt as adapt
     from compiler_opt.run.commands import demo as demo
     from compiler_opt.run.commands import run as run
@@ -45,7 +45,7 @@ _HOMES = {
     "configured": "hyperparameters",
     "demo": "run.commands",
     "doctor": "doctor",
-    "evaluate": "rollout.evaluate",
+    "evaluate": "evaluate",
     "explain": "attribution.explain",
     "export": "export.export",
     "extract": "corpus.extract",

@@ -7,8 +7,8 @@ import pytest
 from support import SOURCES
 
 from compiler_opt.corpus.extract import extract
+from compiler_opt.evaluate import evaluate
 from compiler_opt.export.plugin import plugin
-from compiler_opt.rollout.evaluate import evaluate
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.19)

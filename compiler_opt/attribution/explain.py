@@ -19,9 +19,8 @@ from compiler_opt.policy.importance import Importance, Influence, influences, ra
 from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import load_policy
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.builder import Builder, Side
 from compiler_opt.rollout.decided import decided
-from compiler_opt.rollout.evaluate import as_deployed
 from compiler_opt.rollout.linking import build_cost, count_modules
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.rollout.savings import SetAside
@@ -86,7 +85,7 @@ def explain(
         projects = load_projects(corpora, pool.llvm)
         builder = Builder(pool, count_modules(projects))
         with progress.stage("recording decisions", build_cost(projects)) as builder.stage:
-            for unit in decided(builder, projects, [as_deployed(pool.llvm, policy)]):
+            for unit in decided(builder, projects, [Side.deployed(pool.llvm, policy)]):
                 log = unit.log
                 ours, theirs = log.sites["inline"], log.sites["heuristic"]
                 counts += (len(log), ours.sum(), theirs.sum(), (ours != theirs).sum())

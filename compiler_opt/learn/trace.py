@@ -18,8 +18,9 @@ from compiler_opt.features.settings import FeatureSettings
 from compiler_opt.features.spec import Feature, FeatureSet, feature_set
 from compiler_opt.files import StrPath
 from compiler_opt.outputs import kinds, rule
+from compiler_opt.policy.foreign_loading import load_any_policy
 from compiler_opt.policy.policy import Policy
-from compiler_opt.rollout.advisors import advisor_for, load_any_policy
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder, Side
 from compiler_opt.rollout.decided import Decided, decided, no_decisions
 from compiler_opt.rollout.linking import build_cost, count_modules

@@ -12,25 +12,15 @@ import numpy as np
 
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.features.spec import Feature, Source
-from compiler_opt.files import StrPath
 from compiler_opt.policy import blob
-from compiler_opt.policy.foreign import ForeignPolicy, load_foreign, model_file
+from compiler_opt.policy.foreign import ForeignPolicy
 from compiler_opt.policy.policy import NO_FRAME_BOUND, Policy
-from compiler_opt.policy.storage import is_policy, load_policy
 from compiler_opt.toolchain.channel import ChannelAdvisor, require_fields
 from compiler_opt.toolchain.compile import Advisor, PluginAdvisor
 from compiler_opt.toolchain.llvm import Llvm, install_command
 
 NEAR_TIE = 1e-3  # NumPy and the plugin may round a score this small to different signs
 _SEEN_IN_SCORES = ("features", "vocabulary", "layers", "unused", "census", "provenance")
-
-
-def load_any_policy(path: StrPath | Policy | ForeignPolicy) -> Policy | ForeignPolicy:
-    """A policy folder, a shipped policy, a SavedModel or a TFLite file."""
-    if isinstance(path, Policy | ForeignPolicy):
-        return path
-    file = None if is_policy(path) else model_file(Path(path))
-    return load_foreign(file) if file else load_policy(path)
 
 
 def advisor_for(

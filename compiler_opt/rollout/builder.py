@@ -9,9 +9,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compiler_opt.corpus.format import Project
-from compiler_opt.policy.policy import NO_FRAME_BOUND
+from compiler_opt.policy.foreign import ForeignPolicy
+from compiler_opt.policy.policy import NO_FRAME_BOUND, Policy
 from compiler_opt.progress import Stage
 from compiler_opt.rollout import comparison
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.budget import Budget
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.cache import Cache, Entry
@@ -24,6 +26,7 @@ from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled, CompileErro
 from compiler_opt.toolchain.link.partial import Icf, estimated_link
 from compiler_opt.toolchain.link.recipe import Link
 from compiler_opt.toolchain.link.replay import LinkError
+from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads
 
@@ -48,6 +51,11 @@ class Side:
 
     advisor: Advisor
     in_links_only: bool = False  # if so, the compiles before an LTO link are plain
+
+    @staticmethod
+    def deployed(llvm: Llvm, policy: Policy | ForeignPolicy) -> Side:
+        """`policy` as a build gets it: under LTO, one without phases goes to the link alone."""
+        return Side(advisor_for(llvm, policy), isinstance(policy, Policy) and policy.phases is None)
 
     def job(self, module: Module) -> Job:
         return Job(module, PLAIN if self.in_links_only and module.pre_link else self.advisor)

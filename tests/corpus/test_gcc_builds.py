@@ -13,10 +13,10 @@ from support import constant_policy
 
 from compiler_opt.corpus import rebuild
 from compiler_opt.corpus.extract import extract
+from compiler_opt.evaluate import evaluate
 from compiler_opt.export.plugin import plugin
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.report.extraction import building_with_clang, describe
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.toolchain.workers import Workers
 
 ONE_JOB = Workers(jobs=1)

@@ -7,8 +7,8 @@ from builds import run
 from linked_builds import BOARD, calc_tree, extracted, recorded, replayed, shipped_sizes, states
 from support import SOURCES, constant_policy
 
+from compiler_opt.evaluate import evaluate
 from compiler_opt.export.plugin import plugin
-from compiler_opt.rollout.evaluate import evaluate
 
 CMAKE = """
 cmake_minimum_required(VERSION 3.19)

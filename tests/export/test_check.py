@@ -25,9 +25,10 @@ from compiler_opt.export.check import check
 from compiler_opt.export.checks.findings import CheckError
 from compiler_opt.export.export import export
 from compiler_opt.features.spec import Feature, Source
+from compiler_opt.policy.foreign_loading import load_any_policy
 from compiler_opt.policy.policy import new_policy
 from compiler_opt.quiet_tf import tf
-from compiler_opt.rollout.advisors import advisor_for, load_any_policy
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.toolchain.compile import compile_module
 from compiler_opt.toolchain.workers import Workers
 

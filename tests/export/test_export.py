@@ -20,7 +20,7 @@ from compiler_opt.export.deployment.native import SOURCES, emitc_replayer, repla
 from compiler_opt.export.deployment.saved_model import write_saved_model
 from compiler_opt.export.export import export
 from compiler_opt.features.spec import LLVM_FEATURES, Feature
-from compiler_opt.policy.foreign import load_foreign
+from compiler_opt.policy.foreign_loading import load_foreign
 from compiler_opt.policy.policy import Override, new_policy
 from compiler_opt.policy.storage import load_policy, save_policy
 from compiler_opt.quiet_tf import tf

@@ -11,6 +11,7 @@ from support import FLAGS, constant_policy, make_corpus, sample_sources
 from compiler_opt.corpus.catalogue import public_projects
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.evaluate import evaluate
 from compiler_opt.features.spec import HEURISTIC
 from compiler_opt.learn.pretraining import refit
 from compiler_opt.learn.pretraining.collector import collect
@@ -25,7 +26,6 @@ from compiler_opt.learn.pretraining.weighting import Weighting, weights
 from compiler_opt.learn.pretraining.workspace import Schedule, Workspace
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.builder import Builder
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.pool import LocalPool, open_pool
 from compiler_opt.rollout.savings import Evaluation
 from compiler_opt.toolchain.compile import PLAIN, CompileError

@@ -4,6 +4,7 @@ import itertools
 import numpy as np
 import pytest
 
+from compiler_opt.evaluate import evaluate
 from compiler_opt.features.quantiles import split_columns, vocabulary_of
 from compiler_opt.features.spec import Feature
 from compiler_opt.hyperparameters import configured
@@ -12,7 +13,6 @@ from compiler_opt.learn.fitting.morph import group_norms, prune
 from compiler_opt.learn.shrink import fine_tune
 from compiler_opt.policy.policy import new_policy
 from compiler_opt.policy.storage import load_policy, save_policy
-from compiler_opt.rollout.evaluate import evaluate
 
 FEATURES = (Feature("a"), Feature("b"), Feature("noise"), Feature("vector", shape=(3,)))
 QUICK = ("Shrinking.fine_tuning_steps=400", "Shrinking.strength=0.1", "Shrinking.ramp=1.5")

@@ -17,10 +17,10 @@ from dask_cluster import Cluster, is_running, wait_for
 
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.evaluate import evaluate
 from compiler_opt.policy.storage import load_policy, save_policy, to_data
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.rollout.cluster import cache as cluster_cache
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.jobs import Job
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.compile import PLAIN, CompileError

@@ -8,9 +8,9 @@ import pytest
 from support import FLAGS, constant_policy, make_corpus, sample_sources
 
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.evaluate import evaluate
 from compiler_opt.policy import blob
 from compiler_opt.policy.storage import load_policy, save_policy
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.failures import Failures
 from compiler_opt.toolchain.compile import CompileError
 from compiler_opt.toolchain.plugin_build import write_deployed_plugin

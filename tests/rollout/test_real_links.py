@@ -9,10 +9,10 @@ from support import constant_policy, make_corpus
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.corpus.extract import extract
 from compiler_opt.corpus.format import load_projects
+from compiler_opt.evaluate import evaluate
 from compiler_opt.policy.policy import NO_FRAME_BOUND
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.rollout.builder import Builder, Changes
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.objective import LINKED
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.run.best import selection_score

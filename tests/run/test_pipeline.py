@@ -7,10 +7,10 @@ import pytest
 from builds import c_source
 from support import make_corpus
 
+from compiler_opt.evaluate import evaluate
 from compiler_opt.learn.checkpoint import digest_policy
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.report.result import load_result
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.pool import LocalPool
 from compiler_opt.run.commands import run
 

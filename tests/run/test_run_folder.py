@@ -8,11 +8,11 @@ from builds import c_source, database, snapshot, write
 from support import FLAGS
 
 from compiler_opt.errors import CompilerOptError
+from compiler_opt.evaluate import evaluate
 from compiler_opt.learn.checkpoint import digest_policy
 from compiler_opt.outputs import kinds
 from compiler_opt.policy.storage import load_policy, save_policy
 from compiler_opt.report.result import load_result
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.rollout.snapshot import load_snapshot
 from compiler_opt.run import commands
 from compiler_opt.run.commands import train, tune

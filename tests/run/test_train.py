@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import FLAGS, constant_policy, make_corpus, sample_sources
 
+from compiler_opt.evaluate import evaluate
 from compiler_opt.export.plugin import plugin
 from compiler_opt.features.spec import Source
 from compiler_opt.features.vocabulary import save_vocabulary
@@ -14,7 +15,6 @@ from compiler_opt.learn.learners.counterfactual import CounterfactualLearner
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.quiet_tf import tf
 from compiler_opt.report.result import load_result
-from compiler_opt.rollout.evaluate import evaluate
 from compiler_opt.run.commands import train, tune
 from compiler_opt.run.store import claimed
 

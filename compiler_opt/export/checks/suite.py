@@ -31,7 +31,8 @@ from compiler_opt.export.graph import rules
 from compiler_opt.export.graph.reach import reach
 from compiler_opt.export.graph.read import read_graph
 from compiler_opt.features.spec import LLVM_FEATURES
-from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, TFLITE, ForeignPolicy, load_foreign
+from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, TFLITE, ForeignPolicy
+from compiler_opt.policy.foreign_loading import load_foreign
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.advisors import advisor_for, channel_advisor
 from compiler_opt.toolchain.compile import Advisor

@@ -23,7 +23,8 @@ from compiler_opt.export.graph.nodes import (
     Tensor,
 )
 from compiler_opt.graphs import reachable
-from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, SIGNATURE, no_signature
+from compiler_opt.policy.foreign import REWRITE, SAVED_MODEL, SIGNATURE
+from compiler_opt.policy.foreign_loading import no_signature
 from compiler_opt.quiet_tf import tf
 
 # isort: split

@@ -12,7 +12,8 @@ import numpy as np
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.export.graph.flatten import Function, Reference, Step, flatten
 from compiler_opt.export.graph.nodes import CONSTANT, Graph, Node, Tensor
-from compiler_opt.policy.foreign import REWRITE, feature_name
+from compiler_opt.policy.foreign import REWRITE
+from compiler_opt.policy.foreign_loading import feature_name
 from compiler_opt.quiet_tf import tf  # noqa: F401 - before anything else of TensorFlow's
 
 # isort: split

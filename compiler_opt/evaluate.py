@@ -17,8 +17,9 @@ from compiler_opt.corpus.profiles import require_profile
 from compiler_opt.errors import CompilerOptError
 from compiler_opt.files import StrPath, as_list
 from compiler_opt.policy.foreign import ForeignPolicy
+from compiler_opt.policy.foreign_loading import load_any_policy
 from compiler_opt.policy.policy import Policy
-from compiler_opt.rollout.advisors import advisor_for, as_cold_only, frame_bound, load_any_policy
+from compiler_opt.rollout.advisors import as_cold_only, frame_bound
 from compiler_opt.rollout.build import Build
 from compiler_opt.rollout.builder import Builder, Side
 from compiler_opt.rollout.changes import function_changes
@@ -29,7 +30,6 @@ from compiler_opt.rollout.savings import Evaluation, Gains, Moved
 from compiler_opt.rollout.snapshot import take_snapshot
 from compiler_opt.toolchain.compile import PLAIN
 from compiler_opt.toolchain.link.partial import Icf
-from compiler_opt.toolchain.llvm import Llvm
 from compiler_opt.toolchain.workers import Workers
 
 _FUNCTIONS_SHOWN = 10
@@ -80,7 +80,7 @@ def evaluate(
         if any(isinstance(policy, Policy) and policy.cold_only for policy in loaded.values()):
             require_profile(projects)
         pool.llvm.tool("ld.lld")  # so that its absence is not found out after the compiles
-        sides = [Side(PLAIN), *(as_deployed(pool.llvm, policy) for policy in loaded.values())]
+        sides = [Side(PLAIN), *(Side.deployed(pool.llvm, policy) for policy in loaded.values())]
         bounds = [frame_bound(pool.llvm, policy) for policy in loaded.values()]
         builder = Builder(pool, count_modules(projects), icf=icf)
         parts: dict[str, list[Evaluation]] = {name: [] for name in loaded}
@@ -97,12 +97,6 @@ def evaluate(
         for name, policy in loaded.items()
     }
     return Comparison(evaluations, pool.llvm.version, icf, moved)
-
-
-def as_deployed(llvm: Llvm, policy: Policy | ForeignPolicy) -> Side:
-    """The policy as a build gets it: under LTO, one without phases is given to the link alone."""
-    in_links_only = isinstance(policy, Policy) and policy.phases is None
-    return Side(advisor_for(llvm, policy), in_links_only)
 
 
 def _moved_most(before: Build, after: Build, earlier: Sequence[Moved]) -> tuple[Moved, ...]:
