@@ -15,7 +15,8 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from compiler_opt.rollout.size_map import function_ids
 
@@ -26,39 +27,22 @@ ObjectiveName = Literal["linked", "object"]
 Value = TypeVar("Value")
 
 
-class Objective(Protocol):
+@dataclass(frozen=True)
+class Objective:
     name: ObjectiveName
     shares_functions: bool  # whether copies of a function, and functions that fold, count once
 
     def pick(self, linked: Value, object_: Value) -> Value:
-        """Of a figure in linked bytes and the same in object bytes, the one that counts."""
-
-    def costs(self, build: Build) -> Mapping[int, float]:
-        """The bytes that each function adds to `size`, by function id."""
+        """Of a figure in linked bytes and the same in object bytes, gives the one that counts."""
+        return linked if self.name == "linked" else object_
 
     def size(self, build: Build) -> int:
         return self.pick(build.linked_bytes, build.object_bytes)
 
-
-class _LinkedBytes(Objective):
-    name: ObjectiveName = "linked"
-    shares_functions = True
-
-    def pick(self, linked: Value, object_: Value) -> Value:
-        return linked
-
     def costs(self, build: Build) -> Mapping[int, float]:
-        return build.sizes.costs
-
-
-class _ObjectBytes(Objective):
-    name: ObjectiveName = "object"
-    shares_functions = False
-
-    def pick(self, linked: Value, object_: Value) -> Value:
-        return object_
-
-    def costs(self, build: Build) -> Mapping[int, float]:
+        """The bytes that each function adds to `size`, by function id."""
+        if self.shares_functions:
+            return build.sizes.costs
         totals: dict[int, float] = collections.defaultdict(float)
         for index, module in enumerate(build.compiled):
             ids = function_ids(module.function_sizes, index).tolist()
@@ -67,5 +51,6 @@ class _ObjectBytes(Objective):
         return dict(totals)
 
 
-LINKED, OBJECT = _LinkedBytes(), _ObjectBytes()
+LINKED = Objective("linked", shares_functions=True)
+OBJECT = Objective("object", shares_functions=False)
 OBJECTIVES: Mapping[str, Objective] = {objective.name: objective for objective in (LINKED, OBJECT)}

@@ -72,7 +72,7 @@ class Decisions:
     functions: NDArray[Any]  # of FUNCTION, in the order of `names`
     first_calls: NDArray[np.uint32]  # (caller, callee) for each call before any inlining
     phase: Phase = "no-lto"
-    hazards: bytes = b""  # for each function, a bit for each of HAZARDS; a stored log has none
+    hazards: bytes = b""  # for each function, a bit for each of HAZARDS
     survey: bytes = b""  # of its passes, if the policy asked for one (survey.py)
 
     def __len__(self) -> int:
