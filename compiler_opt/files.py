@@ -187,7 +187,7 @@ def made_once(path: Path, make: Callable[[Path], object]) -> Path:
 
 
 def _checksum(path: Path) -> bytes:
-    """Of a file, or of the names and contents of a folder's files."""
+    """A hash of a file, or of the names and contents of a folder's files."""
     digest = hashlib.sha256()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if not file.is_dir():

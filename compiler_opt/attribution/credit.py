@@ -175,7 +175,12 @@ def _removable_bytes(
 
 
 def _borrowed(base: CallGraph, other: CallGraph, flip: Flip) -> float:
-    """What the callees that a flip revived save by folding with those that other flips revived."""
+    """The bytes of this flip's callees that other flips pay for, and it would pay for alone.
+
+    A flip that keeps a call can bring back a callee that was inlined away. If two flips each bring
+    back a function of 100 bytes, and the linker folds the two, each costs only 50 in `other`. The
+    result for either flip is then the other 50.
+    """
     total = 0.0
     for callee in flip.callees:
         if callee in other.costs and base.costs.keys().isdisjoint(

@@ -35,7 +35,7 @@ class PassesExplained:
 def explain_passes(
     builder: Builder, projects: Sequence[Project], policy: Policy, passes: Passes
 ) -> PassesExplained:
-    """It takes two builds."""
+    """Builds `projects` under `policy` with `passes` and with none, and compares each function."""
     sides = [
         Side(advisor_for(builder.llvm, dataclasses.replace(policy, passes=own)))
         for own in (None, dataclasses.replace(passes, survey=True))

@@ -77,9 +77,11 @@ def clusters(
     reach: Mapping[int, frozenset[int]],
     holders: Mapping[int, frozenset[int]],
 ) -> list[Cluster]:
-    """`reach` has, for each function that tried a knob, the holders that the knob bears on.
+    """Groups the functions whose sizes the knobs of one trial changed together.
 
-    A knob can also change what is inlined, which moves bytes between a caller and a callee.
+    `reach` gives, for each function that tried a knob, the holders that the knob bears on.
+    `holders` is from `Sizes.holders`. A knob can also change what is inlined, which moves bytes
+    between a caller and a callee.
     """
     groups = [{key, *own} for key, own in reach.items()]
     for caller in before.inlined.keys() | after.inlined.keys():
@@ -112,7 +114,10 @@ def _shipped_code(build: Build) -> Iterator[LinkInput]:
 def _costs_in(
     given: LinkInput, uncounted: dict[int, float], kept: Collection[int]
 ) -> Iterator[tuple[int, float]]:
-    """Takes this object's functions out of `uncounted`. Outlined code is charged to its callers."""
+    """Gives pairs of a name key and bytes for one object, and removes its ids from `uncounted`.
+
+    The bytes of an outlined function are split among its callers that are in `kept`.
+    """
     symbols, sizes = given.code.functions(), given.function_sizes
     ids, keys = function_ids(sizes, given.module).tolist(), sizes["key"].tolist()
     outlined = {s.name: s.size for s in symbols if s.name.startswith(_OUTLINED)}

@@ -162,7 +162,7 @@ def _checked_triple(bitcode: Path, llvm: Llvm) -> str | None:
 
 
 def _with_summaries(modules: Sequence[Module], llvm: Llvm) -> list[Module]:
-    """With copies in the cache that lld can compile. The corpus is left as it is."""
+    """The modules as copies in the cache, with the ThinLTO summary that lld needs."""
 
     def prepare(module: Module) -> Module:
         key = files.sha256(module.bitcode)[:32]

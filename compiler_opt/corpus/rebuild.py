@@ -105,7 +105,10 @@ def write(
     build_folder: Path,
     linking: Linking | None,
 ) -> None:
-    """`emitted` has the units of `planned` that clang compiles."""
+    """Writes the launcher and its settings into the corpus `folder`.
+
+    `emitted` has the units of `planned` that clang compiles. `linking` is None if no link is known.
+    """
     of_gcc = [unit for unit in planned.units if front_end.compilers.kind(unit) is Kind.GCC]
     refused: dict[str, set[str]] = collections.defaultdict(set)
     counts: collections.Counter[tuple[str, str, tuple[str, ...]]] = collections.Counter()
@@ -150,7 +153,7 @@ def write(
 
 
 def read(corpus: Path) -> WithClang | None:
-    """None unless the launcher's files are in this folder."""
+    """How the launcher in this folder builds the project, or None if there is no launcher."""
     path, fix = corpus / SETTINGS, "extract the corpus again"
     if not path.exists():
         return None

@@ -110,7 +110,10 @@ def plugin(
 
 
 def name_by_contents(written: Plugin) -> None:
-    """Links of earlier policies go, so that an old flag cannot bring old objects from a cache."""
+    """Makes the symbolic link `written.named_by_contents`, and removes those of earlier policies.
+
+    An old flag then fails, where it would bring old objects from a compiler cache.
+    """
     path, link = written.path, written.named_by_contents
     for old in path.parent.glob(f"{glob.escape(path.stem)}-{'[0-9a-f]' * 16}{path.suffix}"):
         if old != link and old.is_symlink() and os.readlink(old) == path.name:

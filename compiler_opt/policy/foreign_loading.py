@@ -78,7 +78,7 @@ def _cause(error: Exception) -> str:
 
 
 def _load_saved_model(folder: Path) -> ForeignPolicy:
-    """In a session, whose calls cost a small part of what eager ones with 40 inputs do."""
+    """Loads the model into a TF1 session, whose calls cost far less than eager ones."""
     from compiler_opt.quiet_tf import tf
 
     # isort: split

@@ -62,7 +62,9 @@ class Side:
 
 
 class Builder:
-    """`modules` is the size of the corpus, and `icf` is for projects whose link is not known.
+    """Compiles and links projects on a pool, and charges a budget for it.
+
+    `modules` is the size of the corpus, and `icf` is for projects whose link is not known.
 
     A job whose result is in `cache` is not run. The budget pays for it all the same, so that the
     course of a run does not depend on what is cached.
@@ -269,7 +271,10 @@ class Builder:
         return build
 
     def _live(self, modules: Mapping[int, Module]) -> list[int]:
-        """The keys of those not set aside. Largest first, so no core ends with a long compile."""
+        """The keys of the modules that are not set aside.
+
+        The largest come first, so that no core is left with a long compile at the end.
+        """
         live = [index for index, module in modules.items() if not self.is_banned(module)]
         return sorted(live, key=lambda index: -modules[index].bitcode.stat().st_size)
 

@@ -45,7 +45,7 @@ def of(options: Options, store: Store) -> Iterator[Options]:
 
 @contextlib.contextmanager
 def written(store: Store, write: Callable[[Path], Extraction]) -> Iterator[Extraction]:
-    """Has `write` make the run's corpus.
+    """Calls `write` to make the run's corpus, and gives its result.
 
     If the block fails before the store has accepted the new inputs, the old corpus is put back.
     """

@@ -64,7 +64,7 @@ def plan(
     compiles: Iterable[Unit] | None = None,
     folder: Path | None = None,
 ) -> Plan:
-    """Runs no compiler. See `extract` for most arguments.
+    """Chooses the units to extract, and runs no compiler. See `extract` for most arguments.
 
     `compiles` take the place of the database's entries, and `folder` that of its folder.
     """
@@ -131,7 +131,7 @@ def _admits_policy(arguments: Sequence[str]) -> bool:
 
 
 def narrowed(planned: Plan, objects: Container[str]) -> Plan:
-    """With only the units that make these object files."""
+    """`planned`, with only the units that make these object files."""
     units = [unit for unit in planned.units if unit.object_path in objects]
     others = collections.Counter({"in no chosen artefact": len(planned.units) - len(units)})
     skipped = collections.Counter(planned.skipped) + others
@@ -196,7 +196,10 @@ def _labels(unit: Unit, root: str) -> list[str]:
 
 
 def _matching(patterns: Sequence[re.Pattern[str]], unit: Unit, root: str) -> set[re.Pattern[str]]:
-    """The folders above the project are left out, or `test` would match all of /home/tester."""
+    """The patterns that are found in the unit's source path or object path.
+
+    The folders above `root` are left out, or `test` would match all of /home/tester.
+    """
     if not patterns:
         return set()
     labels = _labels(unit, root)

@@ -104,7 +104,7 @@ class UnitReader:
         return Unit(self._folder(directory), tuple(map(sys.intern, words)), "", source)
 
     def expand(self, words: Sequence[str], directory: str) -> list[str]:
-        """With the words of each response file in place of its name."""
+        """`words`, with the words of each response file in place of its name."""
         try:
             found = expanded(words, directory, self._response)
         except OSError as error:
@@ -143,7 +143,7 @@ def behind_ours(words: Sequence[str]) -> list[str]:
 
 
 def without_launchers(words: Sequence[str], directory: str = "") -> list[str]:
-    """From the tool on: less `ccache`, and whatever else is given a compiler to run."""
+    """The command without the programs, such as `ccache`, that stand before its tool."""
     words = behind_ours(list(itertools.dropwhile(is_launcher, words)))
     if len(words) < 2 or _NO_LAUNCHER.fullmatch(os.path.basename(words[0])):
         return words
@@ -165,7 +165,7 @@ def without_launchers(words: Sequence[str], directory: str = "") -> list[str]:
 
 
 def simple_commands(entry: Entry, redirections: bool = False) -> Iterator[tuple[str, list[str]]]:
-    """Of a line such as `cd x && cc -c a.c > log`: each command's folder, and its words."""
+    """Splits a line such as `cd x && cc -c a.c > log` into each command's folder and words."""
     directory, ends = entry.directory, () if redirections else _REDIRECTS
     for separator, group in itertools.groupby(entry.words, _SEPARATORS.__contains__):
         words = list(itertools.takewhile(lambda word: not word.startswith(ends), group))

@@ -19,7 +19,7 @@ _SIDE_FILES = cc1.Flags("-Wl,-Map*", "-Wl,--Map*", "-Wl,--dependency-file*", "-v
 
 
 def as_one_word(words: Sequence[str], directory: str) -> list[str]:
-    """With a script named for the tool in place of words such as `python -m ziglang cc`."""
+    """The command with one script in place of words such as `python -m ziglang cc`."""
     for at, word in enumerate(words[:4]):
         is_module = word == "ziglang" and at >= 2 and words[at - 1] == "-m"
         is_zig = is_module or os.path.basename(word) in ("zig", "python-zig")

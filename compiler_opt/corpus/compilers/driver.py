@@ -58,7 +58,10 @@ class Command:
 
 
 class Compilers:
-    """Asks each question once. With `asks` off, a compiler's name is all that counts."""
+    """Identifies the compilers of a build by running them, and remembers their answers.
+
+    With `asks` off it runs none, and goes by their names.
+    """
 
     def __init__(self, llvm: Llvm, asks: bool = True) -> None:
         self._llvm, self._asks = llvm, asks
@@ -99,7 +102,7 @@ class Compilers:
         )
 
     def translation(self, unit: Unit) -> compiles.Translation:
-        """Of a GCC unit, without what was added for clang."""
+        """Clang's flags for a GCC unit's own command, without those that the user added."""
         command, language, ask = self._gcc(unit)
         return compiles.translate(command, language, str(self._llvm.clang), ask)
 

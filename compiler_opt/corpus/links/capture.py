@@ -48,7 +48,7 @@ from compiler_opt.toolchain.link.replay import packed
 
 @dataclass
 class Capture:
-    """Outputs and objects are known by their real paths in the build."""
+    """Copies a build's links into a corpus. Outputs and objects go by their real paths."""
 
     finder: Finder
     writer: Writer
@@ -61,7 +61,10 @@ class Capture:
     _stored: dict[str, str] = field(default_factory=dict)  # digests, by object or other file
 
     def write(self, outputs: Sequence[str], shipped: Collection[str], project: str) -> None:
-        """`outputs` are in dependency order. `project` names them if they are all connected."""
+        """Writes the links of `outputs`, each of which must come after those that it needs.
+
+        If they all make one project, it is named `project`.
+        """
         self._store.mkdir()
         self._store_other_objects(outputs)
         first_alike: dict[tuple[str, Emitted], str] = {}
@@ -121,7 +124,7 @@ class Capture:
         )
 
     def _packed(self, link: Link) -> Link:
-        """With each archive that no policy can change made once, here."""
+        """`link`, with each archive that holds no module packed now, and not in every replay."""
         inputs = dict(link.inputs)
         for path, given in link.inputs:
             fixed = all(isinstance(part, Captured) for part in parts_of([(path, given)]))
@@ -153,7 +156,7 @@ class Capture:
         return name
 
     def _store_other_objects(self, outputs: Sequence[str]) -> None:
-        """Assembly and other code that is no module. It is compiled if it is missing or stale."""
+        """Stores the objects that are no modules, such as assembly. Stale ones are compiled."""
         users = {p: o for o in outputs for p in self.finder.drafts[o].named(ModuleObject)}
         others = [path for path in users if path not in self.units]
         self.originals.prepare(others)

@@ -78,7 +78,7 @@ class Draft:
 
 
 class Finder:
-    """For the links of one build."""
+    """Works out the inputs of one build's links, as a `Draft` for each."""
 
     def __init__(self, steps: Steps, llvm: Llvm) -> None:
         self.steps, self.llvm = steps, llvm
@@ -102,7 +102,7 @@ class Finder:
         return self.drafts[output]
 
     def with_linkers(self, change: Callable[[str, LinkerCommand], LinkerCommand]) -> Finder:
-        """For the same build, but that `change` gives the linker's command for each output."""
+        """A finder for the same build, which passes each linker's command through `change`."""
         finder = Finder(self.steps, self.llvm)
         finder.changed_linker, finder._asked_for = change, self._asked_for
         return finder
@@ -160,7 +160,7 @@ class Finder:
         return given
 
     def _edited(self, given: Input, edit: EditCommand) -> Edited:
-        """With the files that the options name, such as a list of symbols, captured."""
+        """`given` after `edit`. Files that its options name, such as lists, are captured too."""
         arguments = []
         reads: list[tuple[str, Input]] = []
         for word in edit.options:

@@ -37,7 +37,7 @@ class Originals:
 
     @functools.cached_property
     def images(self) -> dict[str, Linked]:
-        """Raises Unusable if one cannot be linked."""
+        """By output: the binary of the unchanged build. Raises Unusable if one does not link."""
         if any(map(self.has_gcc_lto, self.paths)) and not self.is_rebuilt:
             # Such a link takes as long as the build, so its own result is read if it will do.
             inputs = [*self.paths, *(self._compiles[path].source_path for path in self.paths)]
@@ -66,7 +66,10 @@ class Originals:
         self._objects |= map_each(lambda key: self._obtain(*key), missing, self._jobs)
 
     def object_at(self, path: str, keep_lto: bool = False) -> bytes:
-        """By the build's own compiler. GCC's is machine code, unless `keep_lto` is set."""
+        """The object file at `path`, as the build's own compiler makes it.
+
+        One that GCC compiles for LTO holds only machine code, unless `keep_lto` is set.
+        """
         key = path, keep_lto and self.has_gcc_lto(path)
         if key not in self._objects:
             self._objects[key] = self._obtain(*key)

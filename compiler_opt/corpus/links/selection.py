@@ -56,7 +56,7 @@ def _entry(build: Build, command: str) -> Entry:
 
 
 class Selection:
-    """Links are known by the real path of their output."""
+    """The links that are still to be taken. Each is known by the real path of its output."""
 
     def __init__(
         self, build: Build, steps: Steps, given: Sequence[str], patterns: Sequence[str], llvm: Llvm

@@ -64,9 +64,10 @@ class Route:
 
 
 class Router:
-    """`units` are by object, and have the flags that the user has added.
+    """Finds a `Route` for each set of changes to one build.
 
-    `lto` is the kind that will be delivered. IR is made for it, and serves the other kinds too.
+    `units` are by object, and have the flags that the user has added. `lto` is the kind that will
+    be delivered. IR is made for it, and serves the other kinds too.
     """
 
     def __init__(

@@ -40,7 +40,7 @@ def build_launcher(llvm: Llvm, policy: bytes, out: Path) -> None:
 
 
 def _compilers(llvm: Llvm) -> Iterator[list[str]]:
-    """The candidates. $CXX and the clang itself may well build for another machine."""
+    """The C++ compilers to try in turn, since $CXX or the clang may build for another machine."""
     named = [shlex.split(os.environ.get("CXX", "")), ["c++"], ["g++"], ["clang++"]]
     named += [[str(clang)] for clang in [llvm.find_tool("clang++")] if clang]
     named += [[str(zig), "c++", "-target", "native-linux-musl"] for zig in (llvm.zig, "zig") if zig]

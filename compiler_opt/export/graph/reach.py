@@ -34,7 +34,10 @@ class Reach:
 
 
 def reach(graph: Graph) -> dict[str, Reach]:
-    """By input. A model without the output `inlining_decision` is judged by all its outputs."""
+    """For each input, whether it can affect the decision.
+
+    A model without the output `inlining_decision` is judged by all its outputs.
+    """
     decision = graph.outputs.get(DECISION.name)
     results = [decision] if decision else list(graph.outputs.values())
     connected = _connections(graph)

@@ -85,14 +85,14 @@ class CounterfactualLearner:
         return policy, {"loss": loss, "examples": len(self._values), **figures, **norms}
 
     def observe(self, round_: Round, after: Sequence[Build]) -> None:
-        """The decisions that the new policy changed are flips too, and cost no compile."""
+        """Learns from the decisions that the new policy changed: flips that cost no compile."""
         graphs = self._graphs_of(round_, round_.builds), self._graphs_of(round_, after)
         for base, other in zip(*graphs, strict=True):
             if other is not base:
                 self._remember(round_, base, other, flips.flips_between(base, other))
 
     def _graphs_of(self, round_: Round, builds: Sequence[Build]) -> list[CallGraph]:
-        """A build is looked at three times in a row, and indexing it is slow."""
+        """The call graph of each build. The last ones are kept, since making one is slow."""
         self._latest = {
             b: self._latest.get(b) or CallGraph(b, round_.builder.objective) for b in builds
         }
