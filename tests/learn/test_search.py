@@ -6,8 +6,9 @@ from support import constant_policy, make_corpus
 
 from compiler_opt.attribution import flips
 from compiler_opt.attribution.call_graph import CallGraph
+from compiler_opt.attribution.credit import credits
 from compiler_opt.corpus.format import load_projects
-from compiler_opt.learn.learners.explorer import build_flipped
+from compiler_opt.learn.learners.explorer import Explorer, build_flipped
 from compiler_opt.learn.learners.search import _split, apply_sure_flips
 from compiler_opt.policy.policy import Override
 from compiler_opt.rollout.advisors import advisor_for
@@ -46,6 +47,21 @@ def test_a_rejected_batch_loses_its_harmful_flips_or_else_its_worse_half(
         assert split(harmful, first, second) == [first, second]
         assert split(first, second) == [first]
         assert split(first) == split(harmful) == []
+
+
+def test_a_measured_gain_is_a_lead_until_it_is_forgotten(llvm, random_policy, tmp_path):
+    projects = load_projects([make_corpus(tmp_path, llvm, {"p": {"a.c": callee("a", 1)}})], llvm)
+    advisor, explorer = advisor_for(llvm, constant_policy(random_policy(), -5)), Explorer(True)
+    with open_pool(Workers(clang=llvm.clang, jobs=1)) as pool:
+        builder = Builder(pool, 1)
+        base = CallGraph(builder.build(projects, advisor)[0], builder.objective)
+        parts = flips.parts_of(base, callees := tuple(base.rows))
+        batch = [flips.flip_of(callees, parts, parts)]
+        (trial,) = build_flipped(builder, [base], [batch], advisor)
+    explorer.remember(base, credits(base, trial.other, batch))
+    assert explorer._leads(base).max() > 0
+    explorer.forget(base, batch)
+    assert not explorer._leads(base).any()
 
 
 def corrected(llvm, tmp_path, source, policy):
