@@ -106,11 +106,9 @@ class CallGraph:
     @functools.cached_property
     def inlined_into(self) -> Mapping[int, set[int]]:
         into = collections.defaultdict(set)
-        done = self.sites["done"]
-        for caller, callee in zip(
-            self.callers[done].tolist(), self.callees[done].tolist(), strict=True
-        ):
-            into[callee].add(caller)
+        for ids, log in zip(self.ids, self.logs, strict=True):
+            for caller, callee in ids[log.inlinings].tolist():
+                into[callee].add(caller)
         return dict(into)
 
     def reach(self, function: int) -> frozenset[int]:

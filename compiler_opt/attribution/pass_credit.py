@@ -14,7 +14,6 @@ from compiler_opt.graphs import joined, reachable
 from compiler_opt.rollout.build import Build, logs_of
 from compiler_opt.rollout.size_map import LinkInput, function_ids
 from compiler_opt.toolchain.decisions import name_key
-from compiler_opt.toolchain.survey import inlinings
 
 _OUTLINED = b"OUTLINED_FUNCTION_"
 
@@ -38,7 +37,7 @@ class Sizes:
                     total[key] += size
         inlined = collections.defaultdict(list)
         for log in logs_of(builds):
-            for caller, callee in inlinings(log):
+            for caller, callee in log.functions["key"][log.inlinings].tolist():
                 inlined[caller].append(callee)
         frames = {name_key(name): size for build in builds for name, size in build.frames.items()}
         return Sizes(dict(total), {caller: sorted(own) for caller, own in inlined.items()}, frames)

@@ -188,6 +188,7 @@ def _decisions(observations: NDArray[np.void], sites: NDArray[Any]) -> Decisions
         names=(),
         functions=np.zeros(0, FUNCTION),
         first_calls=np.zeros((0, 2), np.uint32),
+        inlinings=np.zeros((0, 2), np.uint32),
     )
 
 

@@ -47,7 +47,7 @@ SITE = np.dtype(
     ]
 )
 _DTYPES = {"float": "float32", "double": "float64"}
-_ARRAYS_PER_MODULE = 9
+_ARRAYS_PER_MODULE = 10
 _RENAMING = re.compile(rb"(\.\d{1,9})+\Z")  # `withoutRenaming` in cpp/names.h
 
 
@@ -71,6 +71,7 @@ class Decisions:
     names: tuple[str, ...]  # of the functions; empty from the channel, which has none
     functions: NDArray[Any]  # of FUNCTION, in the order of `names`
     first_calls: NDArray[np.uint32]  # (caller, callee) for each call before any inlining
+    inlinings: NDArray[np.uint32]  # the same for each inlining, even one that a rule settled
     phase: Phase = "no-lto"
     hazards: bytes = b""  # for each function, a bit for each of HAZARDS
     survey: bytes = b""  # of its passes, if the policy asked for one (survey.py)
@@ -150,7 +151,7 @@ def _modules(data: bytes) -> list[Decisions]:
 
 
 def _module(*arrays: bytes) -> Decisions:
-    header, source, phase, names, functions, calls, sites, rows, hazards, survey = arrays
+    header, source, phase, names, functions, calls, inlined, sites, rows, hazards, survey = arrays
     columns = tuple(Column(n, numpy_dtype(t), w) for n, t, w in json.loads(header))
     return Decisions(
         columns=columns,
@@ -160,6 +161,7 @@ def _module(*arrays: bytes) -> Decisions:
         names=tuple(names.decode(errors="surrogateescape").split("\0")[:-1]),
         functions=np.frombuffer(functions, FUNCTION).copy(),
         first_calls=np.frombuffer(calls, "<u4").reshape(-1, 2).copy(),
+        inlinings=np.frombuffer(inlined, "<u4").reshape(-1, 2).copy(),
         phase=PHASES[phase[0]],
         hazards=hazards,
         survey=survey,

@@ -31,11 +31,6 @@ def feature_names(log: Decisions) -> list[str]:
     return next((rest[0].split() for kind, *rest in _lines(log) if kind == "features"), [])
 
 
-def inlinings(log: Decisions) -> Iterator[tuple[int, int]]:
-    """The name keys of each caller and callee. Any policy with passes logs them, survey or not."""
-    return ((int(rest[0]), int(rest[1])) for kind, *rest in _lines(log) if kind == "inlined")
-
-
 def visits(log: Decisions) -> Iterator[Visit]:
     lines = list(_lines(log))
     has_options = log.phase != "thin-link"  # whose threads share them

@@ -48,7 +48,7 @@ def test_the_best_checkpoint_is_delivered_and_not_the_last(corpus, tmp_path, mon
         return constant_policy(round_.policy, -5), {}
 
     monkeypatch.setattr(CounterfactualLearner, "improve", inline_nothing)
-    result = train(corpus, tmp_path / "run", start="pretrained", compiles=40)
+    result = train(corpus, tmp_path / "run", start="pretrained", compiles=40, passes=False)
     first, *later = result.curve
     assert later and all(point.linked_percent < first.linked_percent for point in later)
     assert [point.best for point in result.curve] == [True] + [False] * len(later)
@@ -59,7 +59,8 @@ def test_the_best_checkpoint_is_delivered_and_not_the_last(corpus, tmp_path, mon
 def test_metrics_are_the_same_as_json_lines_and_for_tensorboard(trained):
     out, result = trained
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
-    assert [row["saving/linked"] for row in rows] == [p.linked_percent for p in result.curve]
+    curve = {point.compiles: point.linked_percent for point in result.curve}
+    assert [row["saving/linked"] for row in rows] == [curve[row["compiles"]] for row in rows]
     (events,) = (out / "tensorboard").iterdir()
     scalars = {
         (event.step, value.tag): value.simple_value

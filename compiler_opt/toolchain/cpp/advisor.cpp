@@ -217,8 +217,9 @@ private:
 
   void record(CallBase &CB, const Verdict &V, bool Inline) {
     Stack.record(CB, V, Inline, decidesIn(*CB.getCaller()));
-    if (Inline && Logged && State.Steered)
-      State.Steered->noteInlining(CB);
+    if (Inline && Logged)
+      Logged->Inlinings.push_back(
+          {Known[*CB.getCaller()].Index, Known[*CB.getCalledFunction()].Index});
   }
 
   /// Advice that the model had no part in, but that LLVM's counts must follow.

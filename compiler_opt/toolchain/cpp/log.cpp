@@ -61,6 +61,7 @@ void Log::write(const std::string &Path, StringRef Source, Phase When,
   writeArray(Bytes, Names);
   writeArray(Bytes, Entries);
   writeArray(Bytes, Known.FirstCalls);
+  writeArray(Bytes, Inlinings);
   writeArray(Bytes, Decisions);
   writeArray(Bytes, Values);
   writeArray(Bytes, Found);

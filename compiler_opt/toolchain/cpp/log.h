@@ -29,6 +29,8 @@ public:
 
   std::vector<Decision> Decisions;
   std::vector<float> Values; // a row of the described features per decision
+  /// (caller, callee) for every inlining, those that a rule settled included.
+  std::vector<std::array<uint32_t, 2>> Inlinings;
 
 private:
   llvm::json::Array Features;

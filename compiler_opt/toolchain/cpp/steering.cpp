@@ -81,12 +81,6 @@ Steering::~Steering() {
     logSurvey(Source, Surveyed);
 }
 
-void Steering::noteInlining(const CallBase &Call) {
-  raw_string_ostream(Surveyed)
-      << "inlined\t" << keyOf(Call.getCaller()->getName()) << '\t'
-      << keyOf(Call.getCalledFunction()->getName()) << '\n';
-}
-
 static uint32_t fingerprintIn(const MDNode *Mark) {
   return Mark ? mdconst::extract<ConstantInt>(Mark->getOperand(0))
                     ->getZExtValue()

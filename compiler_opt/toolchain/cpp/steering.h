@@ -28,10 +28,6 @@ public:
   /// To be called before the passes of a loop pipeline run on a function.
   void beginLoops() { LastLoop = nullptr; }
 
-  /// For the log: a search must know where each function's code ends up, even
-  /// by inlining in which no policy has a say.
-  void noteInlining(const llvm::CallBase &Call);
-
   /// Runs passes once more, and hands over to the code generator.
   void finish(Session &Run, llvm::ModuleAnalysisManager &MAM);
 
