@@ -41,7 +41,7 @@ def script(path, text):
 @pytest.mark.parametrize("stock_clang", [True, False], ids=["counterfactual", "ppo"])
 def test_the_rebuilt_program_has_the_reported_size(cli, tmp_path, monkeypatch, stock_clang):
     if not stock_clang:
-        monkeypatch.setattr(llvm_module, "_NAMES", ())
+        monkeypatch.setattr(llvm_module, "_on_path", lambda: iter(()))
     source, build, out = tmp_path / "src", tmp_path / "build", tmp_path / "out"
     shutil.copytree(SOURCES / "shop", source)
     write(source, {"CMakeLists.txt": PROJECT, "note.c": NOTE})

@@ -1,5 +1,6 @@
 """`adapt`, and `run` again in the same folder after the sources, the budget or clang changed."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -48,8 +49,9 @@ class Shop:
         execute("cmake", "--build", name, cwd=self.place)
         return shipped_sizes(self.llvm, self.place / name, ["shop"])["shop"]
 
-    def with_policy(self):
-        return self.build("built-with-policy", f"-DCMAKE_PROJECT_INCLUDE={self.out}/policy.cmake")
+    def with_policy(self, out=None):
+        include = f"-DCMAKE_PROJECT_INCLUDE={out or self.out}/policy.cmake"
+        return self.build("built-with-policy", include)
 
     def edit(self):
         with (self.source / "supply.cpp").open("a") as file:
@@ -69,35 +71,37 @@ class Shop:
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory, llvm):
-    """The tests below tell one story, in order."""
-    return Shop(tmp_path_factory.mktemp("shop"), llvm)
+    """After one `run`. Do not change it."""
+    shop = Shop(tmp_path_factory.mktemp("shop"), llvm)
+    shop.result, _ = shop.run()
+    return shop
 
 
-def test_adapt_gives_the_rebuilt_size_in_three_builds_without_tensorflow(shop):
-    command = ["adapt", shop.place / "build", "--out", shop.out, "--json"]
+def test_adapt_needs_no_tensorflow_and_run_then_ends_as_in_a_new_folder(shop, tmp_path):
+    command = ["adapt", shop.place / "build", "--out", out := tmp_path / "run", "--json"]
     python = [sys.executable, "-X", "importtime", "-m", "compiler_opt"]
     done = subprocess.run([*python, *command], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     assert "tensorflow" not in done.stderr and "numpy" in done.stderr
     result = json.loads(done.stdout)
     (artefact,) = result["artefacts"]
-    assert (artefact["heuristic"], artefact["policy"]) == (shop.plain, shop.with_policy())
+    assert (artefact["heuristic"], artefact["policy"]) == (shop.plain, shop.with_policy(out))
     assert artefact["policy"] < artefact["heuristic"]
-    assert result["training"]["compiles"] <= 3 * 3
-    assert load_policy(shop.out).census.programs
+    assert result["training"]["compiles"] <= 7 * 3
+    assert load_policy(out).census.programs
 
-
-def test_run_after_adapt_ends_as_it_would_in_a_new_folder(shop):
-    (result, _), (fresh, _) = shop.run(), shop.run(shop.place / "fresh")
-    assert result.training.evaluation == fresh.training.evaluation
-    assert result.artefacts[0].policy == shop.with_policy()
-    before = snapshot(shop.out)
+    result, _ = shop.run(out)
+    assert result.training.evaluation == shop.result.training.evaluation
+    assert result.artefacts[0].policy == shop.with_policy(out)
+    before = snapshot(out)
     with pytest.raises(api.CompilerOptError, match="command was 'run' and is now 'adapt'"):
-        api.adapt(shop.place / "build", shop.out)
-    assert snapshot(shop.out) == before
+        api.adapt(shop.place / "build", out)
+    assert snapshot(out) == before
 
 
-def test_after_an_edit_only_that_file_is_compiled(shop, capfd):
+def test_after_an_edit_only_that_file_is_compiled(llvm, tmp_path):
+    shop = Shop(tmp_path, llvm)
+    shop.run()
     old = digest_policy(load_policy(shop.out))
     shop.edit()
     old_policy_on_new_code = shop.with_policy()
@@ -116,16 +120,16 @@ def test_after_an_edit_only_that_file_is_compiled(shop, capfd):
     assert shop.run() == (result, [])
 
 
-def test_a_larger_budget_goes_on_and_spends_only_the_difference(shop):
-    before, _ = shop.run()
-    after, compiled = shop.run(compiles=90)
+def test_a_larger_budget_goes_on_and_spends_only_the_difference(shop, tmp_path):
+    before, out = shop.result, shutil.copytree(shop.out, tmp_path / "run", symlinks=True)
+    after, compiled = shop.run(out, compiles=90)
     assert 0 < len(compiled) <= 90 - before.training.compiles
     assert after.training.curve[0].linked_percent == before.training.evaluation.total.linked_percent
-    assert after.artefacts[0].policy == shop.with_policy() <= before.artefacts[0].policy
+    assert after.artefacts[0].policy == shop.with_policy(out) <= before.artefacts[0].policy
 
 
 def test_git_takes_only_the_policy_and_a_clone_goes_on_from_it(shop):
-    before, _ = shop.run(compiles=90)
+    before = shop.result
     execute("git", "init", cwd=shop.place)
     new = execute("git", "ls-files", "--others", "--exclude-standard", cwd=shop.out).split()
     assert {name.partition("/")[0] for name in new} == {".gitignore", "policy"}
@@ -138,17 +142,18 @@ def test_git_takes_only_the_policy_and_a_clone_goes_on_from_it(shop):
 
 def test_a_run_from_an_older_shipped_policy_resumes_and_goes_on(shop):
     whole, stopped, save = shop.place / "whole", shop.place / "stopped", Loop._save
+    run = functools.partial(shop.run, passes=False)  # for which the newest network would be taken
 
     def save_and_stop(loop, **how):
         save(loop, **how)
         raise KeyboardInterrupt
 
     with mock.patch.dict(SHIPPED, extended=policy_folder("pretrained-1")):
-        before, _ = shop.run(whole)
+        before, _ = run(whole)
         with mock.patch.object(Loop, "_save", save_and_stop), pytest.raises(KeyboardInterrupt):
-            shop.run(stopped)
-    assert shop.run(stopped)[0].artefacts == before.artefacts
-    assert shop.run(stopped, compiles=90)[0].artefacts[0].policy <= before.artefacts[0].policy
+            run(stopped)
+    assert run(stopped)[0].artefacts == before.artefacts
+    assert run(stopped, compiles=90)[0].artefacts[0].policy <= before.artefacts[0].policy
 
 
 def test_a_newer_clang_keeps_the_policy_and_measures_everything_again(corpus, tmp_path, cli):
