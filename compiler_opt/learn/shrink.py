@@ -162,7 +162,7 @@ class _Search:
     ) -> None:
         self._builder, self._original, self._random = builder, original, random
         # With the policy's census, so that the features are as the policy would see them.
-        heuristic = dataclasses.replace(original, follows_heuristic=True, overrides={})
+        heuristic = original.without_choices()
         self.baseline = builder.build(projects, advisor_for(builder.llvm, heuristic))
         self._latest = self.baseline
         self._seen = self._sites(self.baseline)

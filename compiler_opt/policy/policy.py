@@ -69,6 +69,10 @@ class Policy(Network):
         mode = "network" if self.phases is None else self.phases.get(phase)
         return "heuristic" if mode == "network" and self.follows_heuristic else mode
 
+    def without_choices(self) -> Policy:
+        """The policy, leaving every choice to LLVM. It keeps its network, which is not asked."""
+        return replace(self, follows_heuristic=True, overrides={}, link_round=False, passes=None)
+
     def in_release_mode(self) -> Policy:
         """The policy as a release-mode clang runs its export: the network alone, with no rules."""
         return replace(

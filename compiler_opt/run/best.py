@@ -69,10 +69,9 @@ def is_worth_delivering(evaluation: Evaluation, options: Options) -> bool:
 
 
 def plain(policy: Policy) -> Policy:
-    """`policy`, leaving every choice to LLVM. It keeps its network, which is not asked."""
+    """`policy`, leaving every choice to LLVM, and so credited with no gains."""
     provenance = {**policy.provenance, "gains": msgspec.to_builtins(Gains())}
-    policy = dataclasses.replace(policy, overrides={}, passes=None, provenance=provenance)
-    return dataclasses.replace(policy, follows_heuristic=True, link_round=False)
+    return dataclasses.replace(policy.without_choices(), provenance=provenance)
 
 
 def is_plain(policy: Policy) -> bool:

@@ -4,15 +4,19 @@ import itertools
 import numpy as np
 import pytest
 
+from compiler_opt.corpus.format import load_projects
 from compiler_opt.evaluate import evaluate
 from compiler_opt.features.quantiles import split_columns, vocabulary_of
 from compiler_opt.features.spec import Feature
 from compiler_opt.hyperparameters import configured
 from compiler_opt.learn.fitting.groups import Groups, fewest_macs, macs
 from compiler_opt.learn.fitting.morph import group_norms, prune
-from compiler_opt.learn.shrink import fine_tune
+from compiler_opt.learn.shrink import _Search, fine_tune
 from compiler_opt.policy.policy import new_policy
 from compiler_opt.policy.storage import load_policy, save_policy
+from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.workers import Workers
 
 FEATURES = (Feature("a"), Feature("b"), Feature("noise"), Feature("vector", shape=(3,)))
 QUICK = ("Shrinking.fine_tuning_steps=400", "Shrinking.strength=0.1", "Shrinking.ramp=1.5")
@@ -51,6 +55,15 @@ def test_a_budget_is_met_and_the_result_is_real(cli, original, corpus, tmp_path)
         assert result[row]["linked_percent"] == evaluation.total.linked_percent
     checked = cli("check", tmp_path / "s")
     assert checked.status == 0, checked.err
+
+
+def test_savings_count_from_the_plain_build_for_a_policy_with_passes(llvm, corpus):
+    policy, projects = load_policy("pretrained"), load_projects([corpus], llvm)
+    with open_pool(Workers(clang=llvm.clang)) as pool:
+        search = _Search(Builder(pool, 1), policy, projects, np.random.default_rng(0))
+        percent = search.measure(policy).linked_percent
+    (evaluation,) = evaluate(corpus, policy).evaluations.values()
+    assert policy.passes and percent == evaluation.total.linked_percent
 
 
 def test_a_tolerated_loss_picks_the_smallest_within_it(cli, original, corpus, tmp_path):

@@ -77,7 +77,7 @@ def shop(tmp_path_factory, llvm):
     return shop
 
 
-def test_adapt_needs_no_tensorflow_and_run_then_ends_as_in_a_new_folder(shop, tmp_path):
+def test_adapt_is_light_and_run_then_ends_as_in_a_new_folder(shop, tmp_path):
     command = ["adapt", shop.place / "build", "--out", out := tmp_path / "run", "--json"]
     python = [sys.executable, "-X", "importtime", "-m", "compiler_opt"]
     done = subprocess.run([*python, *command], capture_output=True, text=True)
