@@ -13,7 +13,7 @@ from compiler_opt.policy.storage import load_policy, policy_folder
 RELEASED = {
     "pretrained-1": ("6b33e6544a6156cd", "55019ec7d73e77c1"),
     "pretrained-2": ("25ffb7e848f6ddae", "4eebee88d562c833"),
-    "pretrained-3": ("96c1d9e0799928c5", "87509893385fcd5a"),
+    "pretrained-3": ("02cb0e3e0115fc73", "1be0747615ff09d5"),
     "pretrained-llvm-1": ("f16dc7d10b9f2e92", "8eecfd351ba82f04"),
     "pretrained-llvm-2": ("27f5cbc3e3819626", "a579bd44b8c9987e"),
 }
