@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-_DEFAULT_BUILDS = 30  # the saving has nearly levelled off by then
-_FEWEST_DEFAULT_COMPILES = 200  # a small program gains from more, which cost it little
+# By default a run puts about so many bytes of bitcode through clang, which takes two cores a few
+# minutes. With fewer builds than these the saving is still rising fast, and with more it hardly is.
+_DEFAULT_BYTES, _FEWEST_BUILDS, _MOST_BUILDS = 40_000_000, 30, 150
 _TIMED_FACTOR = 10  # with --minutes the time should end the run, and not the default budget
 _BUILDS_FOR_TWO_RELEASE_BUILDS = 16  # so that release mode takes an eighth of a budget at most
 _LEAST_RATE = 1.0  # bytes for a build; lower rates are all alike, so such stages take turns
@@ -72,9 +73,10 @@ def unfinished(
     ]
 
 
-def default_compiles(build: int, timed: bool = False) -> int:
+def default_compiles(build: int, bitcode_bytes: int, timed: bool = False) -> int:
     """The budget of a `run` that is given none, for a corpus whose build takes `build` compiles."""
-    compiles = max(_DEFAULT_BUILDS * build, _FEWEST_DEFAULT_COMPILES)
+    affordable = _DEFAULT_BYTES // max(bitcode_bytes, 1)
+    compiles = build * min(max(affordable, _FEWEST_BUILDS), _MOST_BUILDS)
     return _TIMED_FACTOR * compiles if timed else compiles
 
 

@@ -202,7 +202,8 @@ def _plan(
     if options.command == "adapt":
         return (_ADAPTING_BUILDS + _PASS_BUILDS * _may_choose_passes(options)) * build, whole
     if compiles is None:
-        compiles = schedule.default_compiles(build, timed=options.minutes is not None)
+        size = sum(m.bitcode.stat().st_size for p in (*projects, *validation) for m in p.modules)
+        compiles = schedule.default_compiles(build, size, timed=options.minutes is not None)
         if recorded.get("command") == "run":  # it keeps its budget, unless it has outgrown it
             same = (recorded["corpus"], recorded["minutes"]) == (corpus, options.minutes)
             compiles = recorded["compiles"] if same else max(recorded["compiles"], compiles)

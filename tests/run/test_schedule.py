@@ -8,7 +8,13 @@ import pytest
 from compiler_opt.corpus.format import Project
 from compiler_opt.learn.sampling import make_plan
 from compiler_opt.rollout.linking import count_modules
-from compiler_opt.run.schedule import Claim, Standing, next_stage, release_compiles
+from compiler_opt.run.schedule import (
+    Claim,
+    Standing,
+    default_compiles,
+    next_stage,
+    release_compiles,
+)
 from compiler_opt.toolchain.module import Module
 
 CLAIMS = {"train": Claim(20, trial=30), "once": Claim(10, once=True), "tune": Claim(11)}
@@ -58,3 +64,8 @@ def test_what_is_kept_for_release_mode_pays_for_a_build(seed):
         for modules in (training, validation)
     ]
     assert count_modules(make_plan(*projects, compiles - kept, seed).judged) <= kept < compiles / 2
+
+
+@pytest.mark.parametrize(("size", "builds"), [(0, 150), (800_000, 50), (10**9, 30)])
+def test_a_small_program_gets_more_builds_by_default(size, builds):
+    assert default_compiles(7, size) == 7 * builds

@@ -53,7 +53,9 @@ class Train(Stage):
 
     def claim(self, best: Judged) -> Claim:
         setup, trial = self.setup, self.setup.compiles // 2
-        if setup.tunes and gains_of(best.policy, best.evaluation.total.saved).start > 0:
+        # Where even the shipped policy finds nothing to gain in calls, a new network seldom does.
+        has_start = gains_of(best.policy, best.evaluation.total.saved).start > 0
+        if setup.tunes and (has_start or setup.starts_from_shipped):
             trial = int(setup.compiles >= _FEWEST_BUILDS_TO_COMPARE * setup.build_cost)
         elif setup.tunes:
             trial = min(trial, _BUILDS_FROM_SCRATCH * setup.build_cost)
