@@ -20,8 +20,9 @@ from compiler_opt.run.best import Candidate, Judged
 from compiler_opt.run.schedule import Claim
 from compiler_opt.run.stages.stage import Stage
 
-# A step takes a third of what is left, within these bounds, so that the other stages get turns.
-_FEWEST_TRIALS, _MOST_TRIALS, _SHARE = 4, 48, 3
+# A step takes a quarter of what is left, within these bounds, so that the other stages get turns.
+# In a longer step the noise from outlining adds up, until its confirming link gains nothing.
+_FEWEST_TRIALS, _MOST_TRIALS, _SHARE = 4, 24, 4
 _BUILDS_FOR_OPTIONS = 12  # each option for a whole build takes a build to try
 
 
