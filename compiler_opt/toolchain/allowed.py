@@ -5,7 +5,8 @@ the code is right without it. Left off are the passes that lower, legalise or ha
 make tail calls (`tailcallelim`), and those that shrink frames (`stack-coloring`,
 `stack-slot-coloring`). Only a default pass is run again, and no option switches on code that LLVM
 ships switched off as experimental. The Attributor, IPRA, GVN hoist and sink, and NewGVN are left
-out for reports of wrong code.
+out for reports of wrong code. So is `machine-outliner-reruns`, with which LLVM 22 miscompiles many
+of csmith's programs for Thumb-2.
 """
 
 from __future__ import annotations
@@ -195,7 +196,6 @@ MACHINE_OPTIONS = {
 # Options for a whole build. LLVM itself applies each only to functions that are optimised for size.
 BUILD_OPTIONS = {
     "apply-ext-tsp-for-size=true": "lays blocks out for the fewest jumps",
-    "machine-outliner-reruns=1": "outlines from what was outlined",
     "outliner-benefit-threshold=3": "outlines nothing that alignment would eat",
     "outliner-benefit-threshold=9": "outlines nothing that an unwind entry would eat",
 }

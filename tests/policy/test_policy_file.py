@@ -83,7 +83,7 @@ def test_passes_open_whole():
     passes, function = load_policy(FIXTURES / "policy-v3").passes, Function("parse", 7)
     assert passes.entries == {function: {"link:skip:instcombine#3", "code:again:gvn"}}
     assert passes.saved == {function: 12}
-    assert passes.everywhere == {"build:set:machine-outliner-reruns=1"}
+    assert passes.everywhere == {"build:set:outliner-benefit-threshold=3"}
     assert passes.network.chooses == ("code:skip:machine-cse",)
     assert passes.network.ranks == ("link:skip:licm",)
 

@@ -178,6 +178,7 @@ def test_llvm_knows_all_that_is_allowed(llvm, plain, tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
+        "build:set:machine-outliner-reruns=1",
         "compile:skip:tailcallelim",
         "code:skip:stack-protector",
         "code:skip:stack-coloring",
