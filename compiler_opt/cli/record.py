@@ -31,4 +31,4 @@ def _show(result: Recording) -> None:
     print(f"Links: {', '.join(result.artefacts) or 'none'}.")
     if result.status:
         print(f"The build failed with status {result.status}. What it ran until then is recorded.")
-    print(f"Next: compiler-opt run {shlex.quote(str(result.path))}")
+    print(f"Next: compiler-opt adapt {shlex.quote(str(result.path))}")

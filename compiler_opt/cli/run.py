@@ -100,7 +100,7 @@ def _advice_with_clang(result: RunResult, how: WithClang, plugin: Plugin) -> lis
     from compiler_opt.report.extraction import building_with_clang, for_make
 
     lines = [
-        f"{a.path}: {a.policy:,} bytes, against {was:,} as it is ({a.policy / was - 1:+.1%})"
+        f"{a.path}: {a.policy:,} bytes, against {was:,} as it is ({1 - a.policy / was:.2%} saved)"
         for a in result.artefacts
         if (was := how.original_bytes.get(a.path))
     ]
@@ -115,7 +115,8 @@ def _advice_with_clang(result: RunResult, how: WithClang, plugin: Plugin) -> lis
     if how.toolchain:
         include = shlex.quote(f"-DCMAKE_PROJECT_INCLUDE={plugin.cmake_module}")
         return [*lines, "Configure with this, and build:", f"  {include}"]
-    return [*lines, "Clean the build, and give Make:", f"  {for_make(how)}"]
+    again = "Clean the build, and give the command that you recorded, with all its flags, and with:"
+    return [*lines, again, f"  {for_make(how)}"]
 
 
 def _release_verdict(result: RunResult, unit: str) -> str:

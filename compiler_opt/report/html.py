@@ -24,6 +24,7 @@ from compiler_opt.report.result import FILE, TrainResult, load_result
 from compiler_opt.report.text import percent, printable
 from compiler_opt.rollout.changes import FunctionChange, function_changes, module_changes
 from compiler_opt.rollout.snapshot import BASELINE, BEST, Snapshot, load_snapshot
+from compiler_opt.toolchain.decisions import base_name
 from compiler_opt.toolchain.workers import Workers
 
 _FUNCTIONS = 12
@@ -82,6 +83,9 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
     entries = sorted(passes.entries, key=lambda function: -passes.saved.get(function, 0))
     symbols = [*_symbols([*shrank, *grew]), *wording.stack_symbols(evaluation)]
     symbols += [function.name for function in entries[:_ENTRIES]]
+    with_clang = rebuild.read(run / "with-clang")
+    has_both = with_clang and result.sizes and result.sizes[-1].bytes is not None
+    own_passes = {function.name: knobs for function, knobs in passes.entries.items()}
     return {
         "title": ", ".join(titles[:4]) + (" and more" if len(titles) > 4 else ""),
         "mark": kinds.REPORT.mark,
@@ -90,7 +94,10 @@ def _facts(run: Path, result: TrainResult, workers: Workers) -> dict[str, Any]:
         "stages": wording.stages(evaluation),
         "sizes": list(wording.size_cells(result.sizes)),
         "stack_base": wording.stack_base(evaluation),
-        "with_clang": rebuild.read(run / "with-clang"),
+        "frames_note": wording.frames_note(evaluation),
+        "with_clang": with_clang,
+        "original": result.sizes[0].bytes if has_both else None,  # without clang or LTO
+        "own_passes": own_passes if policy and policy.passes else None,
         "result": result,
         "total": result.evaluation.total,
         "chart": chart.lay_out(result.curve, result.objective) if result.curve else None,
@@ -141,6 +148,7 @@ def _environment() -> jinja2.Environment:
         percent=percent,
         fit=wording.fit,
         knobs=wording.knobs,
+        base_name=base_name,
         unknown=wording.unknown,
         thousands="{:,.0f}".format,
         duration=_duration,

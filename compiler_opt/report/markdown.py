@@ -42,6 +42,10 @@ def _section(policy: str, evaluation: Evaluation, moved: Sequence[Moved]) -> Ite
         modules = ", ".join(_code(failure.module) for failure in evaluation.set_aside)
         yield f"Set aside, and counted on neither side: {modules}."
 
+    before = "As it is" if evaluation.stack_is_from_original else "Before"
+    if evaluation.stack_is_from_original:
+        yield "*Before* is clang with no policy. *As it is* is the build without compiler-opt."
+
     sizes, label = list(evaluation.artefacts), "Artefact"
     if caveat := wording.caveat(evaluation):
         yield _text(caveat)
@@ -65,15 +69,16 @@ def _section(policy: str, evaluation: Evaluation, moved: Sequence[Moved]) -> Ite
             for chain in chains
         )
         rows = ((text, c.heuristic, c.policy) for text, c in zip(labels, chains, strict=True))
-        yield _table("Deepest stack, from", rows)
+        yield _table("Deepest stack, from", rows, before)
     if frames := evaluation.frames[:_STACK_ROWS]:
         rows = ((name(frame.function), frame.heuristic, frame.policy) for frame in frames)
-        yield _table("Stack frames that grew most", rows)
+        yield _table("Stack frames that grew most", rows, before)
+        yield from filter(None, [wording.frames_note(evaluation)])
 
 
-def _table(label: str, rows: Iterable[tuple[str, int, int]]) -> str:
+def _table(label: str, rows: Iterable[tuple[str, int, int]], base: str = "Before") -> str:
     """Each row is a cell of Markdown, then its bytes without and with the policy."""
-    lines = [f"| {label} | Before | After | Change |", "|---|--:|--:|--:|"]
+    lines = [f"| {label} | {base} | After | Change |", "|---|--:|--:|--:|"]
     for cell, before, after in rows:
         cell = cell.replace("|", r"\|")  # a bar ends a cell even inside code
         lines.append(f"| {cell} | {before:,} | {after:,} | {after - before:+,} |")

@@ -115,7 +115,7 @@ def _show_details(evaluation: Evaluation, label: str) -> None:
         for frame in frames:
             name = printable(names[frame.function].short)
             table.add_row(name, f"{frame.heuristic:,}", f"{frame.policy:,}")
-        show("", table)
+        show("", table, *filter(None, [wording.frames_note(evaluation)]))
     if evaluation.chains:
         show("", _chains(evaluation, names, label))
     if evaluation.link_errors:

@@ -106,6 +106,16 @@ def stack_base(evaluation: Evaluation) -> str:
     return "as it is" if evaluation.stack_is_from_original else "heuristic"
 
 
+def frames_note(evaluation: Evaluation) -> str:
+    """Why a frame may differ from the build's own by more than a policy may add; or nothing."""
+    if not evaluation.stack_is_from_original:
+        return ""
+    return (
+        "Clang and LTO inline other calls than the build as it is, and a frame holds the variables "
+        "of what was inlined. The bound on a frame counts from clang with no policy."
+    )
+
+
 def size_cells(rows: Sequence[Row]) -> Iterator[tuple[str, str, str, str]]:
     """For each row: its name, its bytes, their saving on the first row's, and what gets them."""
     for row in rows:

@@ -64,7 +64,8 @@ def test_adapt_saves_by_passes_and_shows_where(llvm, cli, tmp_path, flags):
     (plain, printed), (size, now_printed) = program.built(), program.built(out / "policy.so")
     assert printed == now_printed
     assert [(a["heuristic"], a["policy"]) for a in evaluation["artefacts"]] == [(plain, size)]
-    assert evaluation["gains"]["passes"] > 0 and 'id="passes"' in (out / "report.html").read_text()
+    page = (out / "report.html").read_text()
+    assert evaluation["gains"]["passes"] > 0 and 'id="passes"' in page and "Its passes: " in page
 
     api.plugin(out / "policy", tmp_path / "calls.so", passes=False)
     explained = cli("explain", program.corpus, "--policy", out, "--json").json["passes"]

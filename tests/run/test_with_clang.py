@@ -39,7 +39,9 @@ def test_gccs_lto_becomes_clangs_by_one_include_in_any_checkout(tmp_path, cli, m
     assert first["bytes"] == by_gcc > last["bytes"] and result["with_clang"]["lto"] == "full"
     evaluation = result["training"]["evaluation"]
     assert evaluation["stack_is_from_original"] and evaluation["chains"]
-    assert "the build as it is, by GCC" in (tree / "inlining/report.html").read_text()
+    page = (tree / "inlining/report.html").read_text()
+    assert "the build as it is, by GCC" in page
+    assert f"<title>{100 - 100 * last['bytes'] / by_gcc:.2f}% saved" in page
     assert (
         cmake_build(tree, f"-DCMAKE_PROJECT_INCLUDE={tree}/inlining/policy.cmake") == last["bytes"]
     )

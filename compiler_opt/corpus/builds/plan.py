@@ -221,7 +221,7 @@ def _nothing_to_do(
             f"no unit of {database} is optimised for size ({found})\n"
             "A policy decides only in code compiled with -Oz or -Os, or, with --cold-only, with\n"
             "-O2 or -O3 and a profile.",
-            "add --opt-level Oz, and build with -Oz when you use the policy",
+            "add --opt-level Oz. If clang is the build's own compiler, build with -Oz from then on",
         )
     reasons = ", ".join(f"{reason}: {count}" for reason, count in skipped.items())
     return CompilerOptError(
