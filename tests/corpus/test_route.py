@@ -12,6 +12,7 @@ from builds import c_source, database, run, write
 from compiler_opt.corpus import free_bytes, rebuild
 from compiler_opt.corpus.builds.recording import record
 from compiler_opt.corpus.extract import extract
+from compiler_opt.corpus.route.faults import faults
 from compiler_opt.report.extraction import building_with_clang
 from compiler_opt.toolchain.clang_for_gcc.links import script_for_lld
 from compiler_opt.toolchain.clang_for_gcc.meaning import attributes_in
@@ -205,3 +206,17 @@ def test_lld_is_not_used_where_it_would_wrap_more_calls(tmp_path, monkeypatch):
     assert "LTO is not used: with lld, --wrap would send a call in g to __wrap_f" in result.notes
     run(result.with_clang.launcher, *command)
     run("./app")
+
+
+def test_a_table_that_only_gnu_ld_makes_is_not_missed(tmp_path, llvm):
+    """Picolibc's `errno` is such a variable."""
+    reader = "extern __thread int error; int reset(void) { return error; }"
+    owner = "__thread int error; void *__aeabi_read_tp(void) { return 0; }"
+    write(tmp_path, {"a.c": reader, "b.c": owner, "a.ld": "SECTIONS { .text : { *(.text) } }"})
+    run(*ARM.split(), "-Os", "-c", "a.c", "b.c", cwd=tmp_path)
+    images = []
+    for linker in ("arm-none-eabi-ld", llvm.tool("ld.lld")):
+        run(linker, "-e", "reset", "-Ta.ld", "a.o", "b.o", cwd=tmp_path)
+        images.append((tmp_path / "a.out").read_bytes())
+    assert b".got.plt" in images[0] and b".got.plt" not in images[1]
+    assert not [fault for fault in faults(*images, "", True) if "is lost" in fault.message]

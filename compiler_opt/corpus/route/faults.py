@@ -17,6 +17,7 @@ from compiler_opt.toolchain.sizes import tables
 
 # Compilers differ on which of these a variable goes to. Each may be followed by its name.
 _USUAL = re.compile(r"\.(text|[st]?(ro)?data|[st]?bss|(pre)?(init|fini)_array|ARM\.ex\w+)(\..*)?")
+_LINKERS_OWN = {"_GLOBAL_OFFSET_TABLE_"}  # GNU ld makes it for thread-local variables, and lld not
 _LOAD = 1  # the type of a segment that is put into memory
 
 
@@ -104,7 +105,7 @@ def _sections(binary: bytes) -> dict[str, _Section]:
                 next(loads, address),
                 size,
                 kind != tables.NOBITS,
-                frozenset(variables[index]),
+                frozenset(variables[index] - _LINKERS_OWN),
             )
     return found
 
