@@ -33,7 +33,7 @@ from compiler_opt.run.options import Options
 from compiler_opt.toolchain.llvm import Llvm, install_command
 
 _ADAPTING_BUILDS = 3  # the heuristic's, the shipped policy's, and one with the sure flips
-_PASS_BUILDS = 4  # in `adapt`: the network's choices, two for trials, and one to confirm
+_PASS_BUILDS = 5  # in `adapt`: the network's choices, two for trials, and two to confirm and repair
 _FEWEST_TUNING_BUILDS = 4  # the heuristic's, the policy's, one with flips, and one to confirm
 _FROM_SYMBOL_TABLES = ("callee_modules", "caller_modules")
 

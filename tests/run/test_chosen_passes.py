@@ -1,17 +1,20 @@
 """What a run saves by its choice of passes is real, and is shown."""
 
 import dataclasses
+from unittest import mock
 
 import pytest
 from builds import database, run, write
 
 from compiler_opt import api
 from compiler_opt.corpus.format import load_projects
+from compiler_opt.learn.passes import search
 from compiler_opt.learn.passes.fit import Fitting
 from compiler_opt.learn.pretraining.passes import train_passes
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.image.objections import Objection
 from compiler_opt.toolchain.workers import Workers
 
 COUNT = 8
@@ -93,3 +96,22 @@ def test_pretraining_fits_a_network_and_resumes(llvm, tmp_path):
     assert builder.budget.spent == spent > 0
     assert again.passes.network.ranks == first.passes.network.ranks
     assert first.provenance["passes_learned_on"] == [project.name]
+
+
+@pytest.mark.parametrize("flags", [(), ("-flto",)], ids=["none", "full"])
+def test_adapt_can_afford_to_take_back_a_knob_that_a_rule_refuses(llvm, tmp_path, flags):
+    program, out, refused = Program(tmp_path, llvm, *flags), tmp_path / "out", []
+
+    def refuse_the_first(_, taken):
+        refused.append(taken[0].offer.subject.function)
+        return taken[:1]
+
+    objections = iter([[Objection("a jump is lost")]])
+    with (
+        mock.patch.object(search, "lost_jumps", lambda *_: next(objections, [])),
+        mock.patch.object(search, "_causes", refuse_the_first),
+    ):
+        result = api.adapt(program.corpus, out)
+    saved = load_policy(out).passes.saved
+    assert len(refused) == 1 and any(saved[f] > 0 for f in saved.keys() - refused)
+    assert result.training.curve[-1].linked_percent == result.artefacts[0].percent

@@ -87,7 +87,7 @@ def test_adapt_is_light_and_run_then_ends_as_in_a_new_folder(shop, tmp_path):
     (artefact,) = result["artefacts"]
     assert (artefact["heuristic"], artefact["policy"]) == (shop.plain, shop.with_policy(out))
     assert artefact["policy"] < artefact["heuristic"]
-    assert result["training"]["compiles"] <= 7 * 3
+    assert result["training"]["compiles"] <= 8 * 3
     assert load_policy(out).census.programs
 
     result, _ = shop.run(out)

@@ -16,7 +16,7 @@ _POLICIES = ("pretrained", "pretrained-llvm")
 _WAYS = (*_POLICIES, "adapt", "run")
 _LARGE = ("sbml",)  # measured only on request, and shown against time
 _APART = ("library", "firmware", "wasm", *_LARGE)  # from the sum over programs
-_GAINS = {"link_round": "LTO round", "start": "start", "training": "training", "tuning": "tuning"}
+_GAINS = ("link_round", "start", "training", "tuning", "passes")
 _TIME_STEPS = 12
 
 
@@ -168,7 +168,7 @@ def _gains(found: Sequence[Measured]) -> str:
         for m in found
         if m.training and (gains := m.training["evaluation"]["gains"])
     ]
-    return table(["row", "LTO", "way", *_GAINS.values()], lines) if lines else ""
+    return table(["row", "LTO", "way", *_GAINS], lines) if lines else ""
 
 
 def _running(found: Sequence[Measured]) -> str:

@@ -23,7 +23,8 @@ from compiler_opt.toolchain.survey import feature_names
 
 _LINKS_AT_ONCE = 4  # trials that start from the same knobs; compiles need no such company
 _KNOBS_A_TRIAL = 6  # about as many as a function tries at once
-_REPAIRS = 3  # builds that take back knobs to which a safety rule objects
+_REPAIRS = 3  # times that knobs are taken back, if a safety rule objects to them
+CONFIRMING_BUILDS = 2  # one for the confirmation, and one for the repairs, which compile little
 
 
 def is_survey(builds: Sequence[Build]) -> bool:
@@ -82,18 +83,20 @@ def search_passes(
         trials.take_back(Sizes.of(before), {name_key(n) for f in faults for n in f.blamed})
     at_once = min(_LINKS_AT_ONCE, -(-count // 4)) if any(b.has_lto for b in survey) else 1
     # Trials that are never confirmed are lost, and time may run out sooner than the pace says.
-    with budget.reserving(build if budget.reach == budget.total else 3 * build):
+    with budget.reserving(build * (CONFIRMING_BUILDS + (budget.reach < budget.total))):
         until = budget.spent + count * trial_cost(survey)
         while budget.spent < until and trials.run(at_once):
             budget.review()
-    taken, sound = trials.taken, (policy, survey)
+    taken, sound, builds = trials.taken, (policy, survey), survey
+    links, stale = sum(link_cost(b.project) for b in survey), None
     for _ in range(1 + _REPAIRS):
         found = trials.passes(taken)
-        if found.entries == (policy.passes or Passes()).entries or budget.left < build:
+        cost = build if stale is None else len(stale) + links
+        if found.entries == (policy.passes or Passes()).entries or budget.left < cost:
             break
         policy = dataclasses.replace(policy, passes=found)
-        builds = surveyed(builder, policy, survey)
-        if any(b.link_error for b in builds):
+        builds = surveyed(builder, policy, builds, stale)
+        if is_broken := any(b.link_error for b in builds):
             refused = taken
         else:
             faults = itertools.chain(
@@ -102,10 +105,12 @@ def search_passes(
             )
             refused = [one for fault in faults for one in _causes(fault, taken)]
         if not refused:
-            return policy, builds
+            return sound if is_broken else (policy, builds)
         for prospect in (prospect for one in refused for prospect in one.offer.prospects):
             experience.note_refused(prospect)
         taken = [one for one in taken if one not in refused]
+        places = {place for one in refused for place in one.offer.subject.modules}
+        stale = None if is_broken else places
     return sound
 
 

@@ -45,12 +45,25 @@ _LEAST_GAIN = 1.0  # bytes; less is a share of some outlined code
 _LEAST_EXPECTED = 0.2  # bytes, for a trial to be worth a build
 
 
-def surveyed(builder: Builder, policy: Policy, builds: Sequence[Build]) -> list[Build]:
-    """`builds` again under `policy`, with logs of what each function could try."""
+def surveyed(
+    builder: Builder, policy: Policy, builds: Sequence[Build], only: Collection[Place] | None = None
+) -> list[Build]:
+    """`builds` again under `policy`, with logs of what each function could try.
+
+    If they are a survey already, `only` can name the modules that need compiling.
+    """
     passes = dataclasses.replace(policy.passes or Passes(), survey=True)
     asking = dataclasses.replace(policy, passes=passes)
     advisor = advisor_for(builder.llvm, asking, log_also=policy.features)
-    return list(builder.rebuild(builds, (Changes.everything(build, advisor) for build in builds)))
+    changes = [
+        Changes.everything(build, advisor) if only is None else _changes(index, only, advisor)
+        for index, build in enumerate(builds)
+    ]
+    return list(builder.rebuild(builds, changes))
+
+
+def _changes(project: int, places: Collection[Place], advisor: Advisor) -> Changes:
+    return Changes({m: advisor for p, m in sorted(places) if p == project}, advisor)
 
 
 class Taken(NamedTuple):
@@ -213,10 +226,7 @@ class Trials:
         changes = []
         for trial in trials:
             advisor = self._advisor(self._with(trial.offers))
-            changes += [
-                Changes({m: advisor for p, m in sorted(trial.modules) if p == index}, advisor)
-                for index in range(len(self._builds))
-            ]
+            changes += [_changes(p, trial.modules, advisor) for p in range(len(self._builds))]
         results = self._builder.rebuild(self._builds * len(trials), changes)
         for _ in trials:
             yield [next(results) for _ in self._builds]

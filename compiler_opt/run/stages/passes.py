@@ -6,6 +6,7 @@ import dataclasses
 
 from compiler_opt.learn.passes.prospects import Experience
 from compiler_opt.learn.passes.search import (
+    CONFIRMING_BUILDS,
     choose_options,
     is_survey,
     is_thin,
@@ -35,7 +36,8 @@ class ChoosePasses(Stage):
         build = self.setup.build_cost
         if not self.setup.tunes:
             return Claim(build, once=True)
-        return Claim(build * (1 if is_survey(best.builds) else 2) + trial_cost(best.builds))
+        builds = CONFIRMING_BUILDS + (not is_survey(best.builds))
+        return Claim(builds * build + trial_cost(best.builds))
 
     def step(self, best: Judged, builder: Builder) -> Candidate | None:
         policy, builds, memory, budget = best.policy, best.builds, self.memory, builder.budget
