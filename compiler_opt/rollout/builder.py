@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -31,6 +32,9 @@ from compiler_opt.toolchain.module import Module
 from compiler_opt.toolchain.threads import Threads
 
 _FEW_LINKS = 4
+# Reversed decisions can inline one function into another without end, and an LTO link then takes
+# many minutes. So a rebuild's link is given up after so many times the first one's time.
+_SLOWEST_LINK, _LEAST_LINK_SECONDS = 8, 30
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,7 @@ class Builder:
         self.failures = Failures(modules)
         self.stage: Stage | None = None
         self._banned: set[Module] = set()  # the modules set aside
+        self._link_seconds: dict[Link, float] = {}  # of each LTO link, when it first ran
         self._pool, self._modules, self._icf, self._cache = pool, modules, icf, cache
 
     def afresh(self) -> Builder:
@@ -260,7 +265,8 @@ class Builder:
             ):
                 output: LinkOutput | LinkError = _output(previous, link)
             else:
-                output = (self._cache and self._cache.get(job, LinkOutput)) or self._pool.link(job)
+                cached = self._cache and self._cache.get(job, LinkOutput)
+                output = cached or self._run_link(job, is_rebuild=previous is not None)
             if isinstance(output, LinkError):
                 return Build(project, build.compiled, {}, advisor, link_error=output.message)
             build = dataclasses.replace(
@@ -269,6 +275,15 @@ class Builder:
                 link_logs={**build.link_logs, link: output.logs},
             )
         return build
+
+    def _run_link(self, job: LinkJob, is_rebuild: bool) -> LinkOutput | LinkError:
+        if is_rebuild and (first := self._link_seconds.get(job.link)):
+            job = dataclasses.replace(job, seconds=max(_SLOWEST_LINK * first, _LEAST_LINK_SECONDS))
+        start = time.monotonic()
+        output = self._pool.link(job)
+        if job.link.lto and isinstance(output, LinkOutput):
+            self._link_seconds.setdefault(job.link, time.monotonic() - start)
+        return output
 
     def _live(self, modules: Mapping[int, Module]) -> list[int]:
         """The keys of the modules that are not set aside.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -43,6 +44,7 @@ class LinkJob:
     objects: Mapping[str, bytes]  # by the name of each of the link's modules
     libraries: Mapping[str, bytes]  # the binaries that it links against, by artefact
     advisor: Advisor = PLAIN
+    seconds: float = math.inf  # a limit of its own, where that is tighter than the pool's
 
     @property
     def captured(self) -> set[str]:
@@ -52,6 +54,7 @@ class LinkJob:
     def run(self, llvm: Llvm, timeout: float, threads: int) -> LinkOutput | LinkError:
         """Links on this machine. An LTO link may take `timeout` seconds for each module."""
         link, advisor = self.link, self.advisor
+        seconds = timeout * len(link.modules) if link.lto else Limits().seconds
         with files.scratch_folder() as scratch:
             log, plugin, env = scratch / "log", None, {}
             if isinstance(advisor, PluginAdvisor):
@@ -66,7 +69,7 @@ class LinkJob:
                     self.libraries,
                     plugin=plugin,
                     env=env,
-                    limits=Limits(timeout * len(link.modules)) if link.lto else Limits(),
+                    limits=Limits(min(seconds, self.seconds)),
                     threads=threads if link.lto else 1,
                 )
             except LinkError as error:

@@ -7,10 +7,14 @@ from rounds import round_of
 from support import constant_policy
 
 from compiler_opt import api
+from compiler_opt.corpus.format import load_projects
 from compiler_opt.learn.learners.ppo import PpoLearner
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.rollout import builder as building
+from compiler_opt.rollout.advisors import advisor_for
+from compiler_opt.rollout.builder import Builder, Changes
 from compiler_opt.rollout.jobs import LinkJob
 from compiler_opt.rollout.pool import open_pool
+from compiler_opt.toolchain.compile import PLAIN
 from compiler_opt.toolchain.workers import Workers
 
 CALLS = 6
@@ -65,3 +69,14 @@ def test_a_worker_does_the_link(lto_corpus, random_policy, tmp_path, monkeypatch
     with Cluster(tmp_path) as cluster:
         cluster.add_worker("only")
         assert api.evaluate(lto_corpus, policy, workers=Workers(scheduler=cluster.address)) == here
+
+
+def test_a_trial_whose_link_takes_far_too_long_is_given_up(lto_corpus, llvm, monkeypatch):
+    monkeypatch.setattr(building, "_SLOWEST_LINK", 1e-3)
+    monkeypatch.setattr(building, "_LEAST_LINK_SECONDS", 0)
+    projects, advisor = load_projects([lto_corpus], llvm), advisor_for(llvm, None)
+    with open_pool(Workers(clang=llvm.clang)) as pool:
+        builder = Builder(pool, 2)
+        (trial,) = builder.rebuild(builder.build(projects, PLAIN), [Changes({}, advisor)])
+        assert "timed out" in trial.link_error
+        assert not builder.build(projects, advisor)[0].link_error

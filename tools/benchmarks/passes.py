@@ -29,7 +29,7 @@ from compiler_opt.toolchain.survey import visits
 from compiler_opt.toolchain.workers import Workers
 
 PROJECT = {"thumb-full": "crfsuite"}
-BUILDS, TRIALS_A_STEP = 40, 8
+BUILDS, TRIALS_A_STEP = 24, 6
 
 
 class FixedOrder(Experience):

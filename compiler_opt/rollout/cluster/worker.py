@@ -226,6 +226,7 @@ def _link(llvm: Llvm, job: LinkJob, paths: Mapping[str, Path], limits: process.L
             {name: paths[f"object:{name}"].read_bytes() for name in job.objects},
             {name: paths[f"library:{name}"].read_bytes() for name in job.libraries},
             job.advisor,
+            job.seconds,
         )
         return here.run(llvm, limits.seconds, threads=1)
 
