@@ -77,7 +77,7 @@ def shop(tmp_path_factory, llvm):
     return shop
 
 
-def test_adapt_is_light_and_run_then_ends_as_in_a_new_folder(shop, tmp_path):
+def test_adapt_is_light_and_run_goes_on_from_it(shop, tmp_path):
     command = ["adapt", shop.place / "build", "--out", out := tmp_path / "run", "--json"]
     python = [sys.executable, "-X", "importtime", "-m", "compiler_opt"]
     done = subprocess.run([*python, *command], capture_output=True, text=True)
@@ -91,8 +91,9 @@ def test_adapt_is_light_and_run_then_ends_as_in_a_new_folder(shop, tmp_path):
     assert load_policy(out).census.programs
 
     result, _ = shop.run(out)
-    assert result.training.evaluation == shop.result.training.evaluation
-    assert result.artefacts[0].policy == shop.with_policy(out)
+    curve = result.training.curve
+    assert artefact["policy"] in (round(shop.plain * (1 - p.linked_percent / 100)) for p in curve)
+    assert result.artefacts[0].policy == shop.with_policy(out) < artefact["policy"]
     before = snapshot(out)
     with pytest.raises(api.CompilerOptError, match="command was 'run' and is now 'adapt'"):
         api.adapt(shop.place / "build", out)
