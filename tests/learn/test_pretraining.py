@@ -113,7 +113,8 @@ def test_a_project_that_is_done_again_yields_the_same(workspace, tmp_path):
 
 
 def test_a_crashed_module_saves_nothing_and_is_tried_again(workspace, random_policy, monkeypatch):
-    policy, run = constant_policy(random_policy(), -5), LocalPool._compile
+    # With a score of its own, since the workspace remembers each policy's verdict.
+    policy, run = constant_policy(random_policy(), -4), LocalPool._compile
     workspace.evaluate(teacher("llvm"), workspace.holdout)
 
     def crash(pool, job):
