@@ -1,5 +1,6 @@
 """The numbered names of the shipped policies."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -24,6 +25,12 @@ def test_a_released_policy_never_changes(name):
     paths = (policy_folder(name) / file for file in ("policy.json", "arrays.npz"))
     assert tuple(files.sha256(path)[:16] for path in paths) == RELEASED[name]
     assert load_policy(name).provenance["method"] == "pretraining"
+
+
+def test_the_newest_manifest_has_the_hashes_of_its_files():
+    folder = policy_folder("pretrained")
+    listed = json.loads((folder / ".compiler-opt-policy").read_text())["files"]
+    assert listed == {name: files.sha256(folder / name) for name in ("arrays.npz", "policy.json")}
 
 
 def test_the_bare_name_moves_on_and_the_numbered_one_stays(tmp_path, monkeypatch):
