@@ -34,9 +34,9 @@ def number(text: str) -> float:
 
 
 def positive_float(text: str) -> float:
-    if not 0 < number(text) < math.inf:
+    if not 0 < (value := number(text)) < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
-    return number(text)
+    return value
 
 
 def words(text: str) -> list[str]:

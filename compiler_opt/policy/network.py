@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TypeVar
 
 import numpy as np
 
-from compiler_opt.policy.dense import Layer, Network
+from compiler_opt.policy.dense import Layer
+from compiler_opt.policy.policy import Policy
 from compiler_opt.quiet_tf import keras, tf
-
-Trained = TypeVar("Trained", bound=Network)
 
 
 class Preprocessing(keras.layers.Layer):
@@ -20,7 +18,7 @@ class Preprocessing(keras.layers.Layer):
     then finds its quantile in a table with a row for each column.
     """
 
-    def __init__(self, policy: Network) -> None:
+    def __init__(self, policy: Policy) -> None:
         super().__init__(name="preprocessing")
         columns = [policy.scalings[f.name] for f in policy.used for _ in range(f.width)]
         edges = np.unique(np.concatenate([np.zeros(1, np.float32), *(c.edges for c in columns)]))
@@ -42,12 +40,12 @@ class Preprocessing(keras.layers.Layer):
         return tf.reshape(tf.stack([quantile, log], axis=2), [-1, 2 * len(self._row_starts)])
 
 
-def layer_names(policy: Network) -> list[str]:
+def layer_names(policy: Policy) -> list[str]:
     return [f"hidden_{index}" for index in range(len(policy.layers) - 1)] + ["score"]
 
 
-def dense_stack(policy: Network) -> keras.Sequential:
-    """The trainable layers, with their weights: preprocessed inputs -> [decisions, outputs]."""
+def dense_stack(policy: Policy) -> keras.Sequential:
+    """The trainable layers, with the policy's weights: preprocessed inputs -> [decisions, 1]."""
     stack = keras.Sequential(
         [
             keras.layers.InputLayer((len(policy.layers[0].kernel),)),
@@ -67,11 +65,11 @@ def dense_stack(policy: Network) -> keras.Sequential:
     return stack
 
 
-def load_weights(stack: keras.Sequential, policy: Network) -> None:
+def load_weights(stack: keras.Sequential, policy: Policy) -> None:
     stack.set_weights([array for layer in policy.layers for array in (layer.kernel, layer.bias)])
 
 
-def with_weights(policy: Trained, stack: keras.Sequential) -> Trained:
+def with_weights(policy: Policy, stack: keras.Sequential) -> Policy:
     """The policy with the stack's present weights."""
     layers = tuple(Layer(*layer.get_weights()) for layer in stack.layers)
     return dataclasses.replace(policy, layers=layers)

@@ -105,17 +105,19 @@ def name_key(name: str | bytes, *, exact: bool = False) -> int:
     It leaves out what LTO appends to the name of a static: ThinLTO's `.llvm.N` and, unless `exact`,
     full LTO's `.N`. So statics of one name share a key.
     """
-    data = name.encode(errors="surrogateescape") if isinstance(name, str) else name
-    data = data.partition(b".llvm.")[0]
-    if not exact and b"." in data:
-        data = _RENAMING.sub(b"", data)
+    data = _without_renaming(name, exact)
     return int.from_bytes(hashlib.md5(data, usedforsecurity=False).digest()[:8], "little")
 
 
 def base_name(name: str) -> str:
     """`name` without what LTO appends to it. Both have the same `name_key`."""
-    data = name.encode(errors="surrogateescape").partition(b".llvm.")[0]
-    return _RENAMING.sub(b"", data).decode(errors="surrogateescape")
+    return _without_renaming(name).decode(errors="surrogateescape")
+
+
+def _without_renaming(name: str | bytes, exact: bool = False) -> bytes:
+    data = name.encode(errors="surrogateescape") if isinstance(name, str) else name
+    data = data.partition(b".llvm.")[0]
+    return _RENAMING.sub(b"", data) if not exact and b"." in data else data
 
 
 def edge_key(caller: Keys, callee: Keys) -> Keys:

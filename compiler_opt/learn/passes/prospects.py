@@ -36,7 +36,7 @@ _MASKED = 0.6  # the chance that one knob's loss outweighs another's gain
 _LOSS_SCALE = 6.0  # bytes; a larger loss is less likely to turn into a gain
 _SURE = 1.5  # the effects of a knob that has been seen to have some
 UNDOING = 0.5  # of the gain from adding a knob: that from taking it away again
-_IN_A_LONG_SHOT, _LONG_ODDS = 3, 1.0
+_IN_A_LONG_SHOT = 3  # knobs
 _TRIED = np.dtype([("id", "<u8"), ("state", "<i8"), ("gain", "<f8"), ("effects", "<f8")])
 _NO_STATE = -1
 _UNTRIED = (_NO_STATE, 1.0, 1.0)
@@ -109,7 +109,7 @@ class Experience:
                 hope = luck * Experience.outlook(self, prospect, _NO_STATE - 1).gain
                 hopes[parse_knob(prospect.knob).topic] = hope, prospect
         best = heapq.nlargest(_IN_A_LONG_SHOT, hopes.values(), lambda pair: pair[0])
-        gain = _LONG_ODDS * min(hope for hope, _ in best) if len(best) > 1 else 0
+        gain = min(hope for hope, _ in best) if len(best) > 1 else 0
         return tuple(prospect for _, prospect in best), gain
 
     def note(self, prospects: Sequence[Prospect], state: int, gain: float) -> None:

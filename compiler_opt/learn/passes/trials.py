@@ -203,9 +203,6 @@ class Trials:
         state = self._state(subject)
         return [(prospect, self._experience.outlook(prospect, state)) for prospect in prospects]
 
-    def _with(self, offers: Sequence[Offer]) -> dict[Function, frozenset[str]]:
-        return _toggled(self._knobs, offers)
-
     def _advisor(self, more: Entries) -> Advisor:
         entries = {**self.passes(self.taken).entries, **more}
         passes = dataclasses.replace(self._passes, entries=entries, trusted=True)
@@ -225,7 +222,7 @@ class Trials:
     def _built(self, trials: Sequence[Trial]) -> Iterator[list[Build]]:
         changes = []
         for trial in trials:
-            advisor = self._advisor(self._with(trial.offers))
+            advisor = self._advisor(_toggled(self._knobs, trial.offers))
             changes += [_changes(p, trial.modules, advisor) for p in range(len(self._builds))]
         results = self._builder.rebuild(self._builds * len(trials), changes)
         for _ in trials:
@@ -252,7 +249,7 @@ class Trials:
             yield cluster, offers, sizes
 
     def _keep(self, cluster: Cluster, offers: Sequence[Offer], sizes: Sizes) -> None:
-        self._knobs |= self._with(offers)
+        self._knobs |= _toggled(self._knobs, offers)
         self._sizes.take(sizes, cluster.members)
         for offer in offers:
             self._stale |= offer.subject.modules

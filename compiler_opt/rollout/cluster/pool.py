@@ -146,7 +146,9 @@ class ClusterPool:
                 needed |= {f"object:{n}": model_blob(data) for n, data in job.objects.items()}
                 needed |= {f"library:{n}": model_blob(data) for n, data in job.libraries.items()}
                 names = (dict.fromkeys(given, b"") for given in (job.objects, job.libraries))
-                job = LinkJob(job.link, next(names), next(names), advisor, job.seconds)
+                job = dataclasses.replace(
+                    job, objects=next(names), libraries=next(names), advisor=advisor
+                )
             orders.append(Order(job, {role: blob.name for role, blob in needed.items()}))
             blobs.update({blob.name: blob for blob in needed.values()})
         return self._start(self._dispatcher.compile(orders, blobs))

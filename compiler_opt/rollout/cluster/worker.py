@@ -221,12 +221,11 @@ def _link(llvm: Llvm, job: LinkJob, paths: Mapping[str, Path], limits: process.L
     with files.scratch_folder() as store:
         for name in job.captured:
             (store / name).symlink_to(paths[f"file:{name}"])
-        here = LinkJob(
-            msgspec.structs.replace(job.link, store=store),
-            {name: paths[f"object:{name}"].read_bytes() for name in job.objects},
-            {name: paths[f"library:{name}"].read_bytes() for name in job.libraries},
-            job.advisor,
-            job.seconds,
+        here = dataclasses.replace(
+            job,
+            link=msgspec.structs.replace(job.link, store=store),
+            objects={name: paths[f"object:{name}"].read_bytes() for name in job.objects},
+            libraries={name: paths[f"library:{name}"].read_bytes() for name in job.libraries},
         )
         return here.run(llvm, limits.seconds, threads=1)
 
