@@ -7,15 +7,13 @@ code: the function itself, or one that it was inlined into.
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from compiler_opt.graphs import joined, reachable
 from compiler_opt.rollout.build import Build, logs_of
-from compiler_opt.rollout.size_map import LinkInput, function_ids
+from compiler_opt.rollout.size_map import OUTLINED, function_ids
 from compiler_opt.toolchain.decisions import name_key
-
-_OUTLINED = b"OUTLINED_FUNCTION_"
 
 
 @dataclass
@@ -30,11 +28,12 @@ class Sizes:
     def of(builds: Sequence[Build]) -> Sizes:
         total: dict[int, float] = collections.defaultdict(float)
         for build in builds:
-            inputs = {id(given.function_sizes): given for given in _shipped_code(build)}
-            costs = dict(build.sizes.costs)
-            for given in inputs.values():
-                for key, size in _costs_in(given, costs, build.sizes.costs):
-                    total[key] += size
+            costs = dict(build.costs)
+            for given in build.shipped_code():
+                ids = function_ids(given.function_sizes, given.module).tolist()
+                for function, key in zip(ids, given.function_sizes["key"].tolist(), strict=True):
+                    if function in costs:
+                        total[key] += costs.pop(function)
         inlined = collections.defaultdict(list)
         for log in logs_of(builds):
             for caller, callee in log.functions["key"][log.inlinings].tolist():
@@ -102,27 +101,5 @@ def clusters(
 
 
 def has_outlined_code(builds: Sequence[Build]) -> bool:
-    code = (given.code for build in builds for given in _shipped_code(build))
-    return any(symbol.name.startswith(_OUTLINED) for own in code for symbol in own.functions())
-
-
-def _shipped_code(build: Build) -> Iterator[LinkInput]:
-    return (given for link in build.linked if link.shipped for given in build.machine_code(link))
-
-
-def _costs_in(
-    given: LinkInput, uncounted: dict[int, float], kept: Collection[int]
-) -> Iterator[tuple[int, float]]:
-    """Gives pairs of a name key and bytes for one object, and removes its ids from `uncounted`.
-
-    The bytes of an outlined function are split among its callers that are in `kept`.
-    """
-    symbols, sizes = given.code.functions(), given.function_sizes
-    ids, keys = function_ids(sizes, given.module).tolist(), sizes["key"].tolist()
-    outlined = {s.name: s.size for s in symbols if s.name.startswith(_OUTLINED)}
-    for symbol, function, key in zip(symbols, ids, keys, strict=True):
-        if function in uncounted and symbol.name not in outlined:
-            yield key, uncounted.pop(function)
-    for name, users in given.code.users(outlined).items() if outlined else ():
-        payers = [i for i in sorted(users) if ids[i] in kept and symbols[i].name not in outlined]
-        yield from ((keys[i], outlined[name] / len(payers)) for i in payers)
+    code = (given.code for build in builds for given in build.shipped_code())
+    return any(symbol.name.startswith(OUTLINED) for own in code for symbol in own.functions())

@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compiler_opt.corpus.format import Project
-from compiler_opt.rollout.size_map import WHOLE_PROGRAM, LinkInput, SizeMap, function_ids
+from compiler_opt.rollout.size_map import (
+    WHOLE_PROGRAM,
+    LinkInput,
+    SizeMap,
+    function_ids,
+    with_outlined_code,
+)
 from compiler_opt.toolchain.compile import PLAIN, Advisor, Compiled
 from compiler_opt.toolchain.decisions import Decisions
 from compiler_opt.toolchain.image.reader import Image
@@ -76,6 +82,11 @@ class Build:
         return sizes
 
     @functools.cached_property
+    def costs(self) -> Mapping[int, float]:
+        """By id: the shipped bytes that each function of the source is the cause of."""
+        return with_outlined_code(self.sizes.costs, self.shipped_code())
+
+    @functools.cached_property
     def data_bytes(self) -> Mapping[bytes, int]:
         """By name: what variables and imports cost. Empty for the estimate, which keeps all."""
         total: collections.Counter[bytes] = collections.Counter()
@@ -124,6 +135,11 @@ class Build:
         return (
             (link, read_sizes(done.binary)) for link, done in self.linked.items() if link.shipped
         )
+
+    def shipped_code(self) -> list[LinkInput]:
+        """The `machine_code` of the shipped artefacts, each object once."""
+        found = (given for link in self.linked if link.shipped for given in self.machine_code(link))
+        return list({id(given.function_sizes): given for given in found}.values())
 
     def machine_code(self, link: Link) -> list[LinkInput]:
         """The objects that `link` was given, with those that LTO made in place of bitcode."""

@@ -4,6 +4,7 @@ A function costs its code, its unwind entry, its exception table and its jump ta
 
 - An inline function or template that many objects define counts once. Inlining it away in every
   module shrinks every object, and can grow the binary.
+- Code that LLVM outlines is paid for by the functions that call it.
 - Functions that the linker folds share one cost. The classes are read from a real link.
 - A function that the link discards costs nothing. One that a shared library exports also costs its
   dynamic symbol, PLT slot and relocations.
@@ -42,7 +43,7 @@ class Objective:
     def costs(self, build: Build) -> Mapping[int, float]:
         """The bytes that each function adds to `size`, by function id."""
         if self.shares_functions:
-            return build.sizes.costs
+            return build.costs
         totals: dict[int, float] = collections.defaultdict(float)
         for index, module in enumerate(build.compiled):
             ids = function_ids(module.function_sizes, index).tolist()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.sizes.interface import Sizes, Symbol
 
 WHOLE_PROGRAM = -1  # in place of a module's index, where LTO has mixed the modules' functions
+OUTLINED = b"OUTLINED_FUNCTION_"  # begins the name of code that LLVM took out of several functions
 
 
 def function_ids(functions: NDArray[Any], module: int) -> NDArray[np.uint64]:
@@ -72,6 +73,25 @@ class SizeMap:
             self.addresses.setdefault(function, (self.binaries, symbol.value))
             self.fold_counts.setdefault(function, sharers)
         self.binaries += 1
+
+
+def with_outlined_code(costs: Mapping[int, float], inputs: Iterable[LinkInput]) -> dict[int, float]:
+    """`costs`, with the bytes of each outlined function split among its callers.
+
+    Otherwise a second copy of some code would look free, since the outliner takes it out again.
+    """
+    shared = dict(costs)
+    for given in inputs:
+        symbols = given.code.functions()
+        outlined = {s.name: s.size for s in symbols if s.name.startswith(OUTLINED)}
+        ids = function_ids(given.function_sizes, given.module).tolist()
+        for function in (f for f, s in zip(ids, symbols, strict=True) if s.name in outlined):
+            shared.pop(function, None)
+        for name, users in given.code.users(outlined).items() if outlined else ():
+            payers = [ids[i] for i in sorted(users) if ids[i] in shared]
+            for payer in payers:
+                shared[payer] += outlined[name] / len(payers)
+    return shared
 
 
 def _match(
