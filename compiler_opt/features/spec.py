@@ -219,6 +219,25 @@ GENERAL_FEATURES = (
     HEURISTIC,
 )
 
+# For the shipped policy too: a trial inlining (cpp/trial.h), and what a small processor pays for.
+MACHINE_FEATURES = (
+    Feature("trial_code_size", Source.PLUGIN),
+    Feature("trial_calls", Source.PLUGIN),
+    Feature("trial_branches", Source.PLUGIN),
+    Feature("trial_constant_results", Source.PLUGIN),
+    Feature("trial_growth", Source.PLUGIN),
+    Feature("trial_balance", Source.PLUGIN),
+    Feature("target_is_thumb1", Source.PLUGIN),
+    Feature("callee_long_lived", Source.PLUGIN),
+    Feature("callee_large_constants", Source.PLUGIN),
+    Feature("callee_wide_operations", Source.PLUGIN),
+    Feature("caller_long_lived", Source.PLUGIN),
+    Feature("caller_phis", Source.PLUGIN),
+    Feature("call_result_tests", Source.PLUGIN),
+    Feature("call_offset_arguments", Source.PLUGIN),
+    Feature("call_shared_arguments", Source.PLUGIN),
+)
+
 # By successor. The plugin still computes these, for the stored policies that use them.
 SUPERSEDED = {"callee_is_dtor": Feature("callee_is_destructor", Source.PLUGIN)}
 
@@ -230,7 +249,7 @@ _OPTIONAL = {
 OPTIONAL_FEATURES = tuple(feature for group in _OPTIONAL.values() for feature in group)
 _COMPUTED = (
     *(*PLUGIN_FEATURES, *OPTIONAL_FEATURES, *LINK_FEATURES),
-    *(*GENERAL_FEATURES, *SUPERSEDED.values()),
+    *(*GENERAL_FEATURES, *MACHINE_FEATURES, *SUPERSEDED.values()),
 )
 
 # LLVM has these, but ml-compiler-opt's spec and vocabularies do not.

@@ -287,3 +287,47 @@ FEATURE(callee_depth) { return S.CalleeRecord.Surveyed.Depth; }
 FEATURE(callee_known_scopes) { return S.CalleeRecord.Surveyed.KnownScopes; }
 FEATURE(callee_least_home) { return S.CalleeRecord.Surveyed.LeastHome; }
 FEATURE(callee_most_home) { return S.CalleeRecord.Surveyed.MostHome; }
+
+// A trial inlining, with the call's constants folded in.
+static float trialGrowth(Site &S) {
+  return float(S.trial().CodeSize) - 1 - S.Call.arg_size();
+}
+FEATURE(trial_code_size) { return S.trial().CodeSize; }
+FEATURE(trial_calls) { return S.trial().Calls; }
+FEATURE(trial_branches) { return S.trial().Branches; }
+FEATURE(trial_constant_results) { return S.trial().ConstantResults; }
+FEATURE(trial_growth) { return trialGrowth(S); }
+FEATURE(trial_balance) {
+  return S.calleeBody().CodeSize - S.calleeUses().LiveCalls * trialGrowth(S);
+}
+
+// What decides on a small processor: registers, and the size of operands.
+FEATURE(target_is_thumb1) {
+  return S.Target.getSubArch() == Triple::ARMSubArch_v6m ||
+         S.Target.getSubArch() == Triple::ARMSubArch_v8m_baseline;
+}
+FEATURE(callee_long_lived) { return S.calleeBody().LongLived; }
+FEATURE(callee_large_constants) { return S.calleeBody().LargeConstants; }
+FEATURE(callee_wide_operations) { return S.calleeBody().WideOperations; }
+FEATURE(caller_long_lived) { return S.callerBody().LongLived; }
+FEATURE(caller_phis) { return S.callerBody().Opcodes[Instruction::PHI]; }
+// The comparisons and branches that a constant result would settle.
+FEATURE(call_result_tests) {
+  return count_if(S.Call.users(), [](const User *U) {
+    return isa<ICmpInst>(U) ? isa<Constant>(U->getOperand(1))
+                            : compiler_opt::isBranch(*cast<Instruction>(U));
+  });
+}
+// Addresses that are worked out only to be passed, and that a load could add.
+FEATURE(call_offset_arguments) {
+  return count_if(S.Call.args(), [](const Value *V) {
+    const auto *Address = dyn_cast<GetElementPtrInst>(V);
+    return Address && Address->hasOneUse() && Address->hasAllConstantIndices();
+  });
+}
+// Arguments that the caller uses elsewhere too, so that it may hold on to them.
+FEATURE(call_shared_arguments) {
+  return count_if(S.Call.args(), [](const Value *V) {
+    return isa<Instruction, Argument>(V) && !V->hasOneUse();
+  });
+}

@@ -1,6 +1,5 @@
 #include "functions.h"
 
-#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 
@@ -8,9 +7,45 @@ using namespace llvm;
 
 namespace compiler_opt {
 
-static bool isMarker(const Instruction &I) {
+bool isMarker(const Instruction &I) {
   const auto *Call = dyn_cast<IntrinsicInst>(&I);
   return Call && Call->isAssumeLikeIntrinsic();
+}
+
+bool needsCall(const Instruction &I) {
+  return isa<CallBase>(I) && (!isa<IntrinsicInst>(I) || isa<MemIntrinsic>(I));
+}
+
+bool isBranch(const Instruction &I) {
+  return I.isTerminator() && I.getNumSuccessors() > 1 && !isa<CallBase>(I);
+}
+
+bool isCopied(const Instruction &I) {
+  return !I.isTerminator() || I.getNumSuccessors() > 1;
+}
+
+unsigned codeSizeOf(const Instruction &I, const TargetTransformInfo &TTI) {
+  const InstructionCost Cost =
+      TTI.getInstructionCost(&I, TargetTransformInfo::TCK_CodeSize);
+  int Units = 0;
+  while (Units < 8 && Cost > Units)
+    ++Units;
+  return Units;
+}
+
+static unsigned constantResults(const Instruction &I) {
+  if (!isa<ReturnInst>(I) || !I.getNumOperands())
+    return 0;
+  const Value *Result = I.getOperand(0);
+  return isa<PHINode, SelectInst>(Result)
+             ? count_if(cast<User>(Result)->operands(), IsaPred<Constant>)
+             : isa<Constant>(Result);
+}
+
+static bool isLargeConstant(const Value *V) {
+  const auto *Number = dyn_cast<ConstantInt>(V);
+  return Number ? Number->getValue().getSignificantBits() > 9
+                : isa<ConstantFP>(V);
 }
 
 static bool comesFromArgument(const Value *V) {
@@ -27,23 +62,30 @@ uint32_t fingerprintOf(const Function &F) {
 
 Body measure(Function &F, FunctionAnalysisManager &FAM) {
   const TargetTransformInfo &TTI = FAM.getResult<TargetIRAnalysis>(F);
+  const unsigned RegisterBits =
+      F.getParent()->getDataLayout().getPointerSizeInBits();
   Body B;
   for (const Instruction &I : instructions(F)) {
     if (isMarker(I))
       continue;
     ++B.Instructions;
     ++B.Opcodes[I.getOpcode()];
-    InstructionCost Cost =
-        TTI.getInstructionCost(&I, TargetTransformInfo::TCK_CodeSize);
-    for (int Unit = 0; Unit < 8 && Cost > Unit; ++Unit)
-      ++B.CodeSize;
+    const unsigned Size = codeSizeOf(I, TTI);
+    B.CodeSize += Size;
+    B.BodySize += isCopied(I) ? Size : 0;
+    B.Branches += isBranch(I);
+    B.ConstantResults += constantResults(I);
+    B.LongLived += I.isUsedOutsideOfBlock(I.getParent());
+    B.LargeConstants += count_if(I.operands(), isLargeConstant);
+    B.WideOperations += I.getType()->isFloatingPointTy() ||
+                        I.getType()->getScalarSizeInBits() > RegisterBits;
     const auto *Call = dyn_cast<CallBase>(&I);
     for (const Use &Operand : I.operands())
       B.GlobalOperands +=
           isa<GlobalValue>(Operand) && !(Call && Call->isCallee(&Operand));
     if (const Value *Address = getLoadStorePointerOperand(&I))
       B.ArgumentAccesses += comesFromArgument(Address);
-    if (!Call || (isa<IntrinsicInst>(Call) && !isa<MemIntrinsic>(Call)))
+    if (!needsCall(I))
       continue;
     ++B.Calls;
     B.CallArguments += Call->arg_size();

@@ -8,6 +8,7 @@
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/Analysis/TargetTransformInfo.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/PassManager.h"
 #include "llvm/TargetParser/Triple.h"
@@ -30,6 +31,12 @@ struct Body {
   unsigned GlobalOperands = 0;   // addresses of globals, callees aside
   unsigned ArgumentAccesses = 0; // loads and stores through an argument
   unsigned ArgumentEscapes = 0;  // pointer arguments passed on to calls
+  unsigned BodySize = 0;         // the part of `CodeSize` that inlining copies
+  unsigned Branches = 0;         // conditional ones, and switches
+  unsigned ConstantResults = 0;  // among the values that it may return
+  unsigned LongLived = 0;        // values that are used outside their block
+  unsigned LargeConstants = 0;   // that fit in no short instruction
+  unsigned WideOperations = 0;   // on floats, or on more than a register
 };
 
 /// A function's place in its module before any inlining (survey.cpp).
@@ -93,6 +100,17 @@ private:
 
 /// A hash of the opcodes, which changes when the function is edited. Not zero.
 uint32_t fingerprintOf(const llvm::Function &F);
+
+/// Whether `I` only tells the optimiser something, as of a variable's lifetime.
+bool isMarker(const llvm::Instruction &I);
+/// Whether `I` is a call, or an intrinsic that usually becomes one.
+bool needsCall(const llvm::Instruction &I);
+bool isBranch(const llvm::Instruction &I);
+/// Whether `I` leaves code once it is inlined, unlike a return or a plain jump.
+bool isCopied(const llvm::Instruction &I);
+/// The target's estimate, in machine instructions.
+unsigned codeSizeOf(const llvm::Instruction &I,
+                    const llvm::TargetTransformInfo &TTI);
 
 Body measure(llvm::Function &F, llvm::FunctionAnalysisManager &FAM);
 

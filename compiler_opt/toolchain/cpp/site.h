@@ -2,7 +2,7 @@
 #ifndef COMPILER_OPT_SITE_H
 #define COMPILER_OPT_SITE_H
 
-#include "functions.h"
+#include "trial.h"
 
 #include "llvm/Analysis/InlineModelFeatureMaps.h"
 #include "llvm/Analysis/MLInlineAdvisor.h"
@@ -23,6 +23,7 @@ struct Site {
   const llvm::Triple &Target;
   llvm::function_ref<bool()> HeuristicInlines;
   std::optional<Uses> CalleeUses = {};
+  std::optional<Trial> Tried = {};
 
   const Body &calleeBody() {
     if (!CalleeRecord.AsCallee)
@@ -35,6 +36,12 @@ struct Site {
     if (!CallerRecord.AsCaller)
       CallerRecord.AsCaller = measure(Caller, FAM);
     return *CallerRecord.AsCaller;
+  }
+
+  const Trial &trial() {
+    if (!Tried)
+      Tried = tryInlining(Call, calleeBody(), FAM);
+    return *Tried;
   }
 
   const Uses &calleeUses() {
