@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "names",
         nargs="+",
         metavar="NAME",
-        help="a project, or a split: train test wide holdout firmware large",
+        help="a project, or a split: train test wide holdout firmware unseen large",
     )
     add("--out", required=True, metavar="CORPUS", help="the folder to write")
     add("--target", metavar="TRIPLE", help="compile for this target")

@@ -30,6 +30,7 @@ SPLITS = {
     "wide": ("train", "wide"),
     "holdout": ("holdout",),
     "firmware": ("firmware",),
+    "unseen": ("unseen",),
     "large": ("large",),
 }
 

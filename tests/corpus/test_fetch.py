@@ -241,7 +241,7 @@ def test_the_splits_are_pinned_and_apart():
     assert [p.name for p in splits["train"]] == ["kenlm", "protobuf-lite", "fasttext", "cmark"]
     assert [p.name for p in splits["test"]] == ["libsass", "jsonnet", "marisa", "lua"]
     assert set(splits["train"]) < set(splits["wide"]) and len(splits["wide"]) >= 20
-    archives = [{p.archive for p in splits[name]} for name in ("wide", "holdout", "test", "large")]
+    archives = [{p.archive for p in splits[name]} for name in set(splits) - {"train"}]
     assert len(set.union(*archives)) == sum(map(len, archives))
     for project in public_projects(list(splits)):
         assert re.fullmatch("[0-9a-f]{64}", project.archive.sha256) and project.licence
