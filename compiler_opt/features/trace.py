@@ -164,12 +164,12 @@ class TraceReader:
                 [tf.shape(part)[0] for part in parts]
             )
 
-        parse = tf.autograph.experimental.do_not_convert(parse)
+        compiled = tf.function(parse, autograph=False)  # once; a Dataset would for each file
         for path in self._paths:
             with _naming_damage(path):
-                records = _records(path).map(parse).as_numpy_iterator()
-                for number, (flat, lengths) in enumerate(records, 1):
-                    rows = _as_rows(flat, lengths, wanted, f"{path}, record {number}")
+                for number, (flat, lengths) in enumerate(map(compiled, _records(path)), 1):
+                    place = f"{path}, record {number}"
+                    rows = _as_rows(flat.numpy(), lengths.numpy(), wanted, place)
                     if len(rows):
                         yield rows[:, :-1], rows[:, -1] > 0
 

@@ -53,10 +53,10 @@ def write_samples(path: Path, measured: Iterable[Measured]) -> None:
 
 
 def read_samples(paths: Sequence[Path]) -> Samples:
-    parts = []
-    for index, reader in enumerate(map(TraceReader, paths)):
-        episodes = reader.read((*FUNCTION_FEATURES, _TRY, REWARD))
-        for knob, (rows, added) in zip(reader.modules(), episodes, strict=True):
+    parts, episodes = [], TraceReader(paths).read((*FUNCTION_FEATURES, _TRY, REWARD))
+    for index, path in enumerate(paths):
+        for knob in TraceReader(path).modules():
+            rows, added = next(episodes)
             knobs, traces = np.full(len(rows), knob), np.full(len(rows), index)
             parts.append((rows[:, :-2], knobs, added, rows[:, -1], traces, rows[:, -2].astype(int)))
     return Samples(*map(np.concatenate, zip(*parts, strict=True)))
