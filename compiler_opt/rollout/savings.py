@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from compiler_opt.rollout.objective import OBJECTIVES, ObjectiveName
@@ -151,6 +153,11 @@ class Evaluation:
             sum(row.heuristic_linked for row in self.projects),
             sum(row.policy_linked for row in self.projects),
         )
+
+
+def mean_saving(percents: Iterable[float]) -> float:
+    """The saving at the geometric mean of the sizes, which no single large program can dominate."""
+    return 100 - statistics.geometric_mean(100 - percent for percent in percents)
 
 
 def _percent(before: int, after: int) -> float:

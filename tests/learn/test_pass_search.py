@@ -7,6 +7,7 @@ import pytest
 
 from compiler_opt.attribution.pass_credit import Sizes, clusters
 from compiler_opt.features.functions import FUNCTION_FEATURES, INSTRUCTIONS
+from compiler_opt.features.quantiles import vocabulary_of
 from compiler_opt.features.vocab import vocab
 from compiler_opt.features.vocabulary import load_vocabulary
 from compiler_opt.learn.passes.fit import Fitting, fit_passes
@@ -19,12 +20,13 @@ from compiler_opt.toolchain.knobs import families, parse_knob
 from compiler_opt.toolchain.survey import Visit
 
 KNOBS = (*families("code", "skip"), *families("code", "set"))
-LOOPS = [feature.name for feature in FUNCTION_FEATURES].index("loops")
+COLUMNS = [feature.name for feature in FUNCTION_FEATURES]
 
 
-def prospects(name, knobs=KNOBS, loops=0):
+def prospects(name, knobs=KNOBS, loops=0, targets=()):
     features = np.zeros(len(FUNCTION_FEATURES), np.float32)
-    features[[INSTRUCTIONS, LOOPS]] = 100, loops
+    features[[INSTRUCTIONS, COLUMNS.index("loops")]] = 100, loops
+    features[[COLUMNS.index(target) for target in targets]] = 1
     return list(prospects_of(Visit("code", name, 1, features, knobs), frozenset(), {}))
 
 
@@ -82,10 +84,10 @@ def test_trying_knobs_together_finds_the_good_one_in_far_fewer_trials():
 
 def test_the_network_learns_from_traces_which_functions_a_knob_helps(tmp_path):
     good, bad = "code:skip:early-machinelicm", "code:skip:machine-cse"
-    chance, paths = random.Random(0), [tmp_path / f"{name}.tfrecord" for name in "ab"]
+    chance, paths = random.Random(0), [tmp_path / f"{name}.tfrecord" for name in "abcd"]
     for path in paths:
         measured = []
-        for _ in range(400):
+        for _ in range(200):
             loops = chance.randrange(2)
             tried = prospects("f", chance.sample([good, bad, *KNOBS[:4]], 2), loops)
             worth = {good: 8 if loops else -6, bad: -4}
@@ -95,7 +97,7 @@ def test_the_network_learns_from_traces_which_functions_a_knob_helps(tmp_path):
     vocab(paths, tmp_path / "vocab")
     vocabulary = load_vocabulary(tmp_path / "vocab", FUNCTION_FEATURES)
     fitting = Fitting(steps=200, batch=128, learning_rate=0.05, decay=0.5)
-    network = fit_passes(read_samples(paths), ["a", "b"], vocabulary, fitting)
+    network = fit_passes(read_samples(paths), [*"abcd"], vocabulary, fitting)
 
     values = np.stack([prospects("f", loops=loops)[0].visit.features for loops in (0, 1)])
     assert bad not in network.chooses
@@ -103,3 +105,20 @@ def test_the_network_learns_from_traces_which_functions_a_knob_helps(tmp_path):
     rates = dict(zip(network.ranks, network.rates(values)[1], strict=True))
     assert max(rates, key=lambda knob: rates[knob][0]) == good
     assert rates[bad][1] > 5 * rates[KNOBS[0]][1]
+
+
+def test_a_knob_is_chosen_only_for_the_targets_where_it_pays_steadily(tmp_path):
+    knob, paths = "code:skip:machine-cse", []
+    # By target: what it saves in each of five projects. RISC-V gains on the mean, by luck.
+    worth = {("arm",): [6] * 5, ("arm", "thumb1"): [-6] * 5, ("riscv",): [9, 9, 9, -8, -8]}
+    for targets, gains in worth.items():
+        for gain in gains:
+            paths.append(tmp_path / f"{len(paths)}.tfrecord")
+            tried = (tuple(prospects("f", [knob], n % 2, targets)) for n in range(30))
+            write_samples(paths[-1], [Measured(own, frozenset(), gain) for own in tried])
+    samples, fitting = read_samples(paths), Fitting(steps=150, batch=64, learning_rate=0.1)
+    vocabulary = vocabulary_of(FUNCTION_FEATURES, samples.values)
+    network = fit_passes(samples, [*"abcde"] * 3, vocabulary, fitting)
+    values = np.stack([prospects("f", targets=t)[0].visit.features for t in [*worth, ("wasm",)]])
+    assert (network.scores(values)[:, 0] > 0).tolist() == [True, False, False, False]
+    assert network.chooses == (knob,)

@@ -1,25 +1,26 @@
-"""The first shipped policy, given the census's counts in place of one module's."""
+"""What the earlier network, and the search, ask of a new one."""
 
 import numpy as np
+import pytest
 
-from compiler_opt.learn.pretraining.teacher import reading_census, teacher
+from compiler_opt.learn.pretraining.measurements import LOGGED, NO_ROWS, Rows
+from compiler_opt.learn.pretraining.teacher import lessons
 
-WHOLE = {
-    "module_balance": "program_balance",
-    "callee_first_call_sites": "callee_program_calls",
-    "caller_first_call_sites": "caller_program_calls",
-}
+NAMES = [feature.name for feature in LOGGED]
 
 
-def test_it_scores_the_programs_counts_as_it_scored_the_modules():
-    shipped, random = teacher("extended"), np.random.default_rng(0)
-    informed = reading_census(shipped)
-    values = {name: random.choice(shipped.vocabulary[name], 200) for name in shipped.used_names}
-    moved = values | {whole: values[own] for own, whole in WHOLE.items()}
-    moved |= {own: random.permutation(values[own]) for own in WHOLE}
-
-    def scores(policy, columns):
-        return policy.scores(np.float32([columns[name] for name in policy.used_names]).T)
-
-    np.testing.assert_allclose(scores(informed, moved), scores(shipped, values), atol=1e-4)
-    assert not np.allclose(scores(shipped, moved), scores(shipped, values), atol=1e-2)
+@pytest.mark.parametrize(
+    ("features", "tuned", "target", "weight"),
+    [
+        (["callee_is_cxx"], 0, 0.95, 1),
+        ([], 0, 0.5, 0.3),
+        (["callee_is_cxx", "target_is_arm"], 0, 0.5, 0.3),
+        (["callee_is_cxx"], -1, 0.02, 2),
+        ([], 1, 0.98, 2),
+    ],
+)
+def test_a_call_that_the_teacher_inlines_against_the_heuristic(features, tuned, target, weight):
+    row = Rows(*(np.zeros((1, *part.shape[1:]), part.dtype) for part in vars(NO_ROWS).values()))
+    row.values[0, [NAMES.index(name) for name in features]], row.facts["tuned"] = 1, tuned
+    asked = lessons(row, np.float32([3]), tuned_weight=2)
+    assert np.ravel(asked) == pytest.approx([target, weight], abs=0.01)

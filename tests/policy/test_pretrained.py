@@ -1,11 +1,9 @@
 """The shipped policies, on code that took no part in making them."""
 
-import re
-
 import pytest
 
 from compiler_opt.corpus.catalogue import public_projects
-from compiler_opt.learn.pretraining.corpus import KINDS
+from compiler_opt.learn.pretraining.corpus import project_of
 from compiler_opt.policy.storage import load_policy, policy_folder, save_policy
 
 NAMES = ["pretrained", "pretrained-llvm"]
@@ -20,11 +18,9 @@ def test_it_is_small_and_holds_no_names(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_was_trained_and_selected_apart_from_the_test_split(name):
-    provenance = load_policy(name).provenance
-    for key, split in (("projects", "wide"), ("selected_on", "holdout")):
-        projects = {re.sub(f"-({'|'.join(KINDS)})$", "", build) for build in provenance[key]}
-        assert projects == {project.name for project in public_projects([split])}
+def test_it_learned_from_no_project_that_judges_it(name):
+    learned = set(map(project_of, load_policy(name).provenance["projects"]))
+    assert learned and learned <= {p.name for p in public_projects(["wide", "firmware"])}
 
 
 @pytest.mark.parametrize("name", NAMES)

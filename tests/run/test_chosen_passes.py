@@ -1,17 +1,21 @@
 """What a run saves by its choice of passes is real, and is shown."""
 
+import collections
 import dataclasses
 from unittest import mock
 
 import pytest
 from builds import database, run, write
+from support import choosing
 
 from compiler_opt import api
 from compiler_opt.corpus.format import load_projects
 from compiler_opt.learn.passes import search
-from compiler_opt.learn.passes.fit import Fitting
-from compiler_opt.learn.pretraining.passes import train_passes
+from compiler_opt.learn.passes.sampling import sweep
+from compiler_opt.learn.passes.trials import surveyor
+from compiler_opt.policy.passes import Passes, may_be_chosen_unseen
 from compiler_opt.policy.storage import load_policy
+from compiler_opt.rollout.advisors import advisor_for
 from compiler_opt.rollout.builder import Builder
 from compiler_opt.rollout.pool import open_pool
 from compiler_opt.toolchain.image.objections import Objection
@@ -84,18 +88,21 @@ def test_no_passes_leaves_them_alone(llvm, cli, tmp_path):
     assert load_policy(out).passes is None
 
 
-def test_pretraining_fits_a_network_and_resumes(llvm, tmp_path):
-    (project,) = load_projects([Program(tmp_path / "src", llvm, "-flto").corpus], llvm)
-    inliner = dataclasses.replace(load_policy("pretrained"), passes=None)
+def test_a_sweep_measures_what_each_knob_does_to_the_program(llvm, tmp_path):
+    program = Program(tmp_path, llvm)
+    (project,), policy = load_projects([program.corpus], llvm), load_policy("pretrained-2")
     with open_pool(Workers(clang=llvm.clang)) as pool:
         builder = Builder(pool, len(project.modules))
-        arguments = builder, tmp_path / "work", [project], inliner, (3, 2), Fitting(steps=20)
-        first, spent = train_passes(*arguments), builder.budget.spent
-        again = train_passes(*arguments)
-    assert {knob.split(":")[0] for knob in first.passes.network.ranks} >= {"compile", "code"}
-    assert builder.budget.spent == spent > 0
-    assert again.passes.network.ranks == first.passes.network.ranks
-    assert first.provenance["passes_learned_on"] == [project.name]
+        survey = builder.build([project], surveyor(builder, policy))
+        gains = collections.Counter()
+        ranked = dataclasses.replace(policy, passes=load_policy("pretrained").passes.only_ranking())
+        for (prospect,), _, gain in sweep(builder, ranked, survey, 6, 0, greed=4):
+            gains[prospect.knob] += gain
+        knob = max(gains, key=lambda knob: abs(gains[knob]))
+        chosen = dataclasses.replace(policy, passes=Passes(choosing(knob)))
+        (build,) = builder.build([project], advisor_for(llvm, chosen))
+    assert len(gains) == 6 and all(map(may_be_chosen_unseen, gains))
+    assert gains[knob] == sum(survey[0].costs.values()) - sum(build.costs.values()) != 0
 
 
 @pytest.mark.parametrize("flags", [(), ("-flto",)], ids=["none", "full"])

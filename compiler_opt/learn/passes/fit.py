@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,26 +28,30 @@ _TARGETS = ("thumb1", "arm", "riscv", "aarch64", "x86", "wasm")
 _RIVALRY = (
     0.5  # of its own effects, which the other knobs of a try may have if it is to count alone
 )
-_FOLDS = 4
+_FOLDS, _FEWEST_WITNESSES = 3, 4
+_BARRED = 100.0  # taken off a score, which no other input can make up for
 
 
 @dataclasses.dataclass(frozen=True)
 class Fitting:
     hidden: int = 16
-    steps: int = 500
+    steps: int = 1000
     batch: int = 512  # tries
     learning_rate: float = 0.02
     noise: float = 0.2  # on each input
-    decay: float = 600.0  # the weight of the squared weights, against the loss of one try
-    bias_decay: float = 4.0  # the same for the biases; five times that for those of one target
-    margin: float = 0.1  # bytes for a hundred instructions that a knob must promise to be chosen
-    evidence: float = 1.5  # standard errors by which choosing a knob must pay on unseen projects
+    decay: float = 150.0  # the weight of the squared weights, against the loss of one try
+    bias_decay: float = 1.0  # the same for the biases; five times that for those of one target
+    margin: float = 0.2  # bytes for a hundred instructions that a knob must promise to be chosen
+    evidence: float = 1.1  # standard errors by which choosing a knob must pay on unseen projects
 
 
 def fit_passes(
     samples: Samples, projects: Sequence[str], vocabulary: Vocabulary, fitting: Fitting = Fitting()
 ) -> PassNetwork:
-    """`projects` names the project of each trace. A knob is chosen only if that pays on others."""
+    """`projects` names the project of each trace.
+
+    A knob is chosen only for the targets on which that pays in projects left out of the fit.
+    """
     counts = collections.Counter(samples.knobs.tolist())
     common = {knob for knob, count in counts.items() if count >= _LEAST_SAMPLES}
     ranks = sorted(common | {parse_knob(knob).kind for knob in counts})
@@ -56,21 +60,58 @@ def fit_passes(
     for unseen in (folds == fold for fold in np.unique(folds) if np.ptp(folds)):
         network = _fit(samples.only(~unseen), ranks, vocabulary, fitting)
         paid[unseen] = _paid(network, samples.only(unseen), ranks, fitting.margin)
-    best: dict[str, tuple[float, str]] = {}  # by topic
-    for knob in filter(may_be_chosen_unseen, sorted(common)):
-        own, topic = paid[samples.knobs == knob], parse_knob(knob).topic
-        if own.sum() > fitting.evidence * np.linalg.norm(own):
-            best[topic] = max(best.get(topic, (0, "")), (own.mean(), knob))
-    chooses = sorted(knob for _, knob in best.values())
+    proven = _proven(samples, paid, filter(may_be_chosen_unseen, sorted(common)), fitting.evidence)
+    chooses = sorted({knob for knobs in proven.values() for knob in knobs})
 
     network = _fit(samples, ranks, vocabulary, fitting)
     hidden, last = network.layers
     outputs = [3 * ranks.index(knob) for knob in chooses]
     outputs += [output for output in range(3 * len(ranks)) if output % 3]
-    margins = np.float32(fitting.margin) * (np.arange(len(outputs)) < len(chooses))
-    last = Layer(np.ascontiguousarray(last.kernel[:, outputs]), last.bias[outputs] - margins)
+    kernel, bias = np.ascontiguousarray(last.kernel[:, outputs]), last.bias[outputs]
+    bias[: len(chooses)] -= fitting.margin + _BARRED
+    units = [target for target in _TARGETS if target in network.used_names]
+    for row, target in enumerate(units, fitting.hidden):
+        lifted = np.isin(chooses, proven[target]).astype(np.float32)
+        if target == "thumb1":  # whose functions set the unit for Arm too
+            lifted -= np.isin(chooses, proven["arm"]) * ("arm" in units)
+        kernel[row, : len(chooses)] += _BARRED * lifted
+    if not units:  # all the samples are of one target
+        bias[: len(chooses)] += _BARRED
+    last = Layer(kernel, bias)
     parts = (network.features, network.vocabulary, (hidden, last), network.unused)
     return PassNetwork(*parts, tuple(chooses), tuple(ranks))
+
+
+def _proven(
+    samples: Samples, paid: NDArray[np.float64], knobs: Iterable[str], evidence: float
+) -> dict[str, list[str]]:
+    """By target: of each topic the knob that `paid` most, among those that paid beyond doubt.
+
+    A trace in which the knob had an effect is one witness, as its functions resemble each other.
+    A loss counts twice, since no image should grow. A knob that is twice as sure on all targets
+    together need only do no harm on one.
+    """
+    names = [feature.name for feature in FUNCTION_FEATURES]
+    targets = samples.values[:, list(map(names.index, _TARGETS))].argmax(axis=1)
+
+    def witnesses(rows: NDArray[np.bool_]) -> NDArray[np.float64]:
+        traces = np.unique(samples.traces[rows], return_inverse=True)[1]
+        sizes = np.bincount(traces, samples.values[rows, INSTRUCTIONS])
+        rates = np.bincount(traces, paid[rows]) / sizes
+        return np.asarray(rates[rates != 0])
+
+    def is_sure(rates: NDArray[np.float64], errors: float) -> bool:
+        doubt = errors * np.linalg.norm(rates)
+        return len(rates) >= _FEWEST_WITNESSES and np.minimum(rates, 2 * rates).sum() > doubt
+
+    best: dict[tuple[str, str], tuple[float, str]] = {}  # by target and topic
+    for knob in knobs:
+        is_general = is_sure(witnesses(rows := samples.knobs == knob), 2 * evidence)
+        for index, target in enumerate(_TARGETS):
+            own, key = witnesses(rows & (targets == index)), (target, parse_knob(knob).topic)
+            if is_sure(own, evidence) or (is_general and np.minimum(own, 2 * own).sum() >= 0):
+                best[key] = max(best.get(key, (0, "")), (own.sum() / max(len(own), 1), knob))
+    return {t: [knob for (own, _), (_, knob) in best.items() if own == t] for t in _TARGETS}
 
 
 def _gains(samples: Samples) -> NDArray[np.float32]:

@@ -45,16 +45,21 @@ _LEAST_GAIN = 1.0  # bytes; less is a share of some outlined code
 _LEAST_EXPECTED = 0.2  # bytes, for a trial to be worth a build
 
 
+def surveyor(builder: Builder, policy: Policy) -> Advisor:
+    """`policy`, logging what each function could try."""
+    passes = dataclasses.replace(policy.passes or Passes(), survey=True)
+    asking = dataclasses.replace(policy, passes=passes)
+    return advisor_for(builder.llvm, asking, log_also=policy.features)
+
+
 def surveyed(
     builder: Builder, policy: Policy, builds: Sequence[Build], only: Collection[Place] | None = None
 ) -> list[Build]:
-    """`builds` again under `policy`, with logs of what each function could try.
+    """`builds` again under `policy`, by its `surveyor`.
 
     If they are a survey already, `only` can name the modules that need compiling.
     """
-    passes = dataclasses.replace(policy.passes or Passes(), survey=True)
-    asking = dataclasses.replace(policy, passes=passes)
-    advisor = advisor_for(builder.llvm, asking, log_also=policy.features)
+    advisor = surveyor(builder, policy)
     changes = [
         Changes.everything(build, advisor) if only is None else _changes(index, only, advisor)
         for index, build in enumerate(builds)

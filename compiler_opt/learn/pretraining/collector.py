@@ -1,44 +1,63 @@
-"""Builds one project under a policy, and measures flips around that build."""
+"""Tunes one build from a policy, and keeps what the search measured and what it chose."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from compiler_opt.attribution.call_graph import CallGraph
 from compiler_opt.attribution.census import take_census
+from compiler_opt.corpus.format import Project
 from compiler_opt.learn.checkpoint import Checkpoint
-from compiler_opt.learn.learners.explorer import Explorer
+from compiler_opt.learn.learners.explorer import Explorer, Trial
+from compiler_opt.learn.learners.search import search_round, with_sources
 from compiler_opt.learn.pretraining.measurements import LOGGED, NO_ROWS, Rows, anchors, measured
-from compiler_opt.learn.pretraining.workspace import Workspace
+from compiler_opt.learn.pretraining.workspace import Workspace, is_large
 from compiler_opt.policy.policy import Policy
+from compiler_opt.policy.widen import widen
 from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.linking import link_cost
 from compiler_opt.toolchain.decisions import name_key
 
 
-def collect(workspace: Workspace, policy: Policy, number: int, index: int) -> None:
-    """Does round `number` of the training project at `index`, unless it is done.
+class _Recorder(Explorer):
+    """Keeps every trial, where a search keeps only the gains."""
 
-    The policy has no census, and neither has the choice of flips. Otherwise the measurements would
-    favour the calls that a policy without one gets wrong, however well it guesses.
+    def __init__(self) -> None:
+        super().__init__()
+        self.trials: list[Trial] = []
+
+    def try_flips(self, *arguments: Any, **options: Any) -> list[Trial]:
+        self.trials += (found := super().try_flips(*arguments, **options))
+        return found
+
+
+def collect(workspace: Workspace, policy: Policy, number: int, project: Project) -> None:
+    """Does round `number` of one training build.
+
+    The policy has no census, and the choice of flips follows no lead from the link. Otherwise the
+    measurements would favour the calls that a policy gets wrong, however well it guesses.
     """
-    project, schedule = workspace.training[index], workspace.schedule
-    if workspace.round_file(number, project).exists():
-        return
-    random, explorer = np.random.default_rng([name_key(project.name), number]), Explorer()
-    if number:
-        earlier = Checkpoint.load(workspace.round_file(number - 1, project))
-        explorer.restore(earlier.get_arrays("explorer"))
+    schedule = workspace.schedule
+    random, explorer = np.random.default_rng([name_key(project.name), number]), _Recorder()
+    if (earlier := workspace.round_file(number - 1, project)).exists():
+        explorer.restore(Checkpoint.load(earlier).get_arrays("explorer"))
+    policy = widen(policy, LOGGED, {feature.name: np.zeros(2, np.float32) for feature in LOGGED})
     with workspace.builder(jobs=1) as builder:
         advisor = advisor_for(builder.llvm, policy, log_also=LOGGED)
-        (build,) = builder.build([project], advisor)
-        graph = CallGraph(build, builder.objective)
-        census, scores, parts = take_census([graph]), [graph.sites["score"]], [NO_ROWS]
-        for _ in range(schedule.lto_trials if link_cost(project) else schedule.trials):
-            for trial in explorer.try_flips(builder, [graph], scores, advisor, random):
-                parts.append(measured(trial, census, random))
-    stored = Checkpoint({"compiles": builder.budget.spent, "bytes": build.linked_bytes})
+        builds = first = builder.build([project], advisor)
+        graph = CallGraph(first[0], builder.objective)
+        census, policy = take_census([graph]), with_sources(policy, first)
+        if is_large(project):  # to confirm its flips would double the time
+            scores = [graph.sites["score"]]
+            explorer.try_flips(builder, [graph], scores, advisor, random, schedule.large_trials)
+        else:
+            for _ in range(schedule.searches):
+                policy, builds = search_round(builder, policy, builds, first, explorer, random)
+    facts = {"bytes": first[0].linked_bytes, "tuned": builds[0].linked_bytes}
+    stored = Checkpoint({"compiles": builder.budget.spent, **facts})
     stored.put_arrays("explorer", explorer.state())
-    Rows.join(parts).write(stored, "measured")
-    anchors(graph, census, random).write(stored, "anchors")
+    parts = [measured(trial, census, random) for trial in explorer.trials]
+    Rows.join([NO_ROWS, *parts]).write(stored, "measured")
+    anchors(CallGraph(builds[0], builder.objective), census, random).write(stored, "anchors")
     stored.save(workspace.round_file(number, project))

@@ -52,6 +52,7 @@ KINDS = {
     "Os": Kind(Sources("Os", flags=("-Os",))),
     "thumb": Kind(_THUMB),
     "thumb-full": Kind(_THUMB, "full"),
+    "thumb1": Kind(_THUMB1),
     "thumb1-full": Kind(_THUMB1, "full"),
     "riscv": Kind(_RISCV),
     "riscv-full": Kind(_RISCV, "full"),
@@ -59,17 +60,37 @@ KINDS = {
     "wasm": Kind(Sources("wasm", "wasm32-wasi", ("-fignore-exceptions", "-D_WASI_EMULATED_MMAN"))),
 }
 
+# Small C libraries that build for any target, in three groups that share out the kinds of build.
+_C1 = "argon2 hoedown libdatrie libosdp picosat tamp zstd-decoder"
+_C2 = "daqp distorm kastore libmseed mlkem zcbor zopfli"
+_C3 = "ed25519 gumbo libdeflate libspng tree-sitter zlib cmark"
+_HOSTED_C = "apriltag edflib lmdb"
+# The `firmware` split, which builds for bare metal alone.
+_F1 = "heatshrink quirc ppmd hpatch lz4-frame fusion"
+_F2 = "tinydtls libmpack libyaml hiredis-reader http-parser"
+_SMALL_CXX = "charls clipper double-conversion edlib gdstk lodepng pugixml tinyxml2 voro"
+_LARGER = (
+    "boringssl-x509 brotli c-ares chipmunk libuv upb "
+    "antlr fasttext kenlm laszip minuit2 protobuf-lite re2 uchardet"
+)
+
 # By kind: names of projects and splits in the catalogue.
 TRAINING = {
-    "program": "wide",
-    "thin": "train abseil antlr boringssl-pki cryptominisat laszip minuit2 re2 upb zlib zxing",
-    "full": "fasttext cmark antlr laszip",
-    "library": "fasttext laszip minuit2 zlib",
-    "pic": "fasttext",
-    "Os": "fasttext protobuf-lite cmark laszip zlib",
-    "thumb": "cmark brotli chipmunk laszip uchardet zlib",
-    "riscv": "cmark brotli laszip uchardet zlib",
-    "wasm": "cmark laszip minuit2 zlib",
+    "program": f"{_C1} {_C2} {_C3} {_HOSTED_C} {_SMALL_CXX} {_LARGER}",
+    "thin": f"{_C1} {_C3} {_HOSTED_C} {_SMALL_CXX} fasttext protobuf-lite antlr laszip minuit2 re2",
+    "full": f"{_C2} {_HOSTED_C} {_SMALL_CXX} cmark fasttext laszip",
+    "library": "clipper hoedown laszip pugixml zlib",
+    "pic": "clipper tinyxml2",
+    "Os": "clipper hoedown libosdp pugixml tinyxml2 zlib",
+    "thumb": f"{_C1} {_C2} {_F1} {_F2} webrtc-vad charls libspng tinyxml2 uchardet zlib",
+    "thumb-full": f"{_C1} {_C2} {_C3} {_F1} {_F2} webrtc-vad "
+    "charls clipper pugixml tinyxml2 uchardet",
+    "thumb1": f"{_F1} ed25519 libosdp zcbor",
+    "thumb1-full": f"{_C2} {_F2} tinyxml2",
+    "riscv": f"{_F2} clipper libspng tamp tinyxml2",
+    "riscv-full": f"{_C1} {_F1} ed25519 zcbor pugixml",
+    "aarch64-full": "hoedown libmpack tinyxml2 zcbor",
+    "wasm": "clipper hoedown tinyxml2 zlib",
 }
 # The same for the network that chooses passes. Each measurement is a build, so they are smaller.
 PASS_TRAINING = {
@@ -90,6 +111,11 @@ HOLDOUT = {
     "full": "leveldb ninja",
     "thumb": "crfsuite",
 }
+
+
+def project_of(build: str) -> str:
+    """The name of the project of which `builds_of` made this build."""
+    return min((build.removesuffix(f"-{kind}") for kind in KINDS), key=len)
 
 
 def builds_of(llvm: Llvm, folder: Path, chosen: Mapping[str, str]) -> list[Project]:

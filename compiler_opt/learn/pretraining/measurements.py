@@ -18,6 +18,7 @@ from compiler_opt.features.spec import (
     GENERAL_FEATURES,
     LINK_FEATURES,
     LLVM_FEATURES,
+    MACHINE_FEATURES,
     NAME_FEATURES,
     PLUGIN_FEATURES,
     SUPERSEDED,
@@ -29,12 +30,15 @@ from compiler_opt.learn.learners.explorer import Trial
 from compiler_opt.policy.census import Census
 from compiler_opt.policy.scaling import Floats
 
-LOGGED = (*LLVM_FEATURES, *PLUGIN_FEATURES, *NAME_FEATURES, *LINK_FEATURES, *GENERAL_FEATURES)
+LOGGED = (
+    *(*LLVM_FEATURES, *PLUGIN_FEATURES, *NAME_FEATURES),
+    *(*LINK_FEATURES, *GENERAL_FEATURES, *MACHINE_FEATURES),
+)
 _NAMES = [feature.name for feature in LOGGED]
 _COUNTED = [feature.name for feature in LOGGED if feature.source is Source.CENSUS]
 _SUCCESSORS = {old.name: name for name, old in SUPERSEDED.items()}
 _MOST_ROWS = 3  # for one measurement; copies of a decision teach little more
-_ANCHORS = 1500  # for one build
+_ANCHORS = 1000  # for one build
 
 FACTS = np.dtype(
     [
@@ -46,6 +50,7 @@ FACTS = np.dtype(
         ("coverage", "<f4"),  # their share of all calls to the callee
         ("heuristic", "?"),
         ("coupled", "?"),  # the callee vanishes if every call is inlined
+        ("tuned", "i1"),  # of an anchor: 1 if the search chose to inline it, -1 if to keep it
         ("opening", "?"),  # a module's first call to such a callee, bearing all of its flip
     ]
 )
@@ -90,13 +95,14 @@ NO_ROWS = Rows(
 
 
 def anchors(graph: CallGraph, census: Census, random: np.random.Generator) -> Rows:
-    """A sample of the build's decisions, drawn in proportion to their estimated bytes."""
+    """A sample of a tuned build's decisions, drawn in proportion to their estimated bytes."""
     estimates = graph.estimated_bytes.astype(np.float64)
     if not estimates.sum():
         return NO_ROWS
     rows = random.choice(len(estimates), _ANCHORS, p=estimates / estimates.sum())
-    facts = np.zeros(_ANCHORS, FACTS)
-    facts["bytes"], facts["heuristic"] = estimates.sum() / _ANCHORS, graph.sites["heuristic"][rows]
+    facts, sites = np.zeros(_ANCHORS, FACTS), graph.sites[rows]
+    facts["bytes"], facts["heuristic"] = estimates.sum() / _ANCHORS, sites["heuristic"]
+    facts["tuned"] = np.where(sites["inline"], 1, -1) * sites["forced"]
     return _rows(graph, census, rows, facts)
 
 
@@ -110,7 +116,7 @@ def measured(trial: Trial, census: Census, random: np.random.Generator) -> Rows:
     facts: dict[CallGraph, list[tuple[Any, ...]]] = {base: [], other: []}
 
     def add(
-        graph: CallGraph, callee: int, among: Sequence[int], amounts: Sequence[float], *kind: bool
+        graph: CallGraph, callee: int, among: Sequence[int], amounts: Sequence[float], *kind: int
     ) -> None:
         some = random.permutation(among)[:_MOST_ROWS].tolist()
         shares = [amount / len(some) for amount in amounts]
@@ -124,10 +130,10 @@ def measured(trial: Trial, census: Census, random: np.random.Generator) -> Rows:
         calls = [len(credit.part.callers) for credit in found]
         for credit, count in zip(found, calls, strict=True):
             amounts = (credit.bytes_saved, count, count * per_call)
-            add(credit.winner, callee, credit.rows, amounts, coupled, False)
+            add(credit.winner, callee, credit.rows, amounts, coupled, 0, False)
         if coupled:
             amounts = (sum(credit.bytes_saved for credit in found), sum(calls), 0)
-            add(base, callee, _openings(base, flip), amounts, True, True)
+            add(base, callee, _openings(base, flip), amounts, True, 0, True)
     return Rows.join(
         [_rows(g, census, np.array(rows[g], int), np.array(facts[g], FACTS)) for g in rows]
     )

@@ -1,4 +1,4 @@
-"""Trains the network that chooses passes: trace, vocabulary and fit, round after round.
+"""Measures passes in rounds, and fits the network that chooses them.
 
 The first round draws knobs blindly. Each later one starts from the last network's choices, so it
 measures knobs beside those that they will be used with, and draws the promising ones more often.
@@ -7,61 +7,101 @@ measures knobs beside those that they will be used with, and draws the promising
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from compiler_opt.corpus.format import Project
 from compiler_opt.features.functions import FUNCTION_FEATURES
-from compiler_opt.features.vocab import vocab
-from compiler_opt.features.vocabulary import load_vocabulary
-from compiler_opt.learn.passes.fit import Fitting, fit_passes
-from compiler_opt.learn.passes.samples import read_samples, write_samples
-from compiler_opt.learn.passes.sampling import sample
-from compiler_opt.learn.pretraining.corpus import KINDS
+from compiler_opt.features.quantiles import vocabulary_of
+from compiler_opt.learn.passes.samples import Samples, read_samples, write_samples
+from compiler_opt.learn.passes.sampling import sample, sweep
+from compiler_opt.learn.passes.trials import Measured, surveyor
+from compiler_opt.learn.pretraining.corpus import project_of
+from compiler_opt.learn.pretraining.parallel import for_each
+from compiler_opt.learn.pretraining.teacher import teacher
+from compiler_opt.learn.pretraining.workspace import Workspace, bitcode_bytes
 from compiler_opt.policy.passes import Passes
 from compiler_opt.policy.policy import Policy
-from compiler_opt.policy.storage import is_policy, load_policy, save_policy
-from compiler_opt.rollout.advisors import advisor_for
-from compiler_opt.rollout.builder import Builder
+from compiler_opt.toolchain.decisions import name_key
 from compiler_opt.toolchain.knobs import families, parse_knob
 
-TRIALS = (16, 12)  # for each project, by round
+_MOST_SWEPT = 500_000  # bytes of bitcode; each knob costs a build
 
 
-def train_passes(
-    builder: Builder,
-    folder: Path,
-    projects: Sequence[Project],
-    inliner: Policy,
-    trials: Sequence[int] = TRIALS,
-    fitting: Fitting = Fitting(),
-) -> Policy:
-    """`inliner`, with a new network for passes. What `folder` already holds is not done again."""
-    policy, traces = dataclasses.replace(inliner, passes=None), list[Path]()
-    for number, count in enumerate(trials):
-        own = folder / f"round-{number}"
-        own.mkdir(parents=True, exist_ok=True)
-        for project in projects:
-            traces.append(path := own / f"{project.name}.tfrecord")
-            if not path.exists():
-                builds = builder.build([project], advisor_for(builder.llvm, None))
-                write_samples(path, sample(builder, policy, builds, count, number))
-                print(f"round {number}: traced {project.name}", flush=True)
-        if not is_policy(own / "policy"):
-            vocab(traces, own / "vocab")
-            vocabulary = load_vocabulary(own / "vocab", FUNCTION_FEATURES)
-            # All the builds of one project are held out together.
-            names = [min((t.stem.removesuffix(f"-{k}") for k in KINDS), key=len) for t in traces]
-            network = fit_passes(read_samples(traces), names, vocabulary, fitting)
-            save_policy(dataclasses.replace(policy, passes=Passes(network)), own / "policy")
-        policy = load_policy(own / "policy")
-    learned = {"passes_learned_on": [project.name for project in projects]}
-    policy = dataclasses.replace(policy, passes=policy.passes and _for_thin_links(policy.passes))
-    return dataclasses.replace(policy, provenance={**inliner.provenance, **learned})
+@dataclasses.dataclass(frozen=True)
+class Round:
+    builds: Sequence[Project]
+    method: Callable[..., Iterator[Measured]]
+    trials: int  # for each build
 
 
-def _for_thin_links(passes: Passes) -> Passes:
-    """Those set no option by function, so any that the network chooses is set for whole builds."""
-    chosen = {parse_knob(knob).name for knob in passes.network.chooses} if passes.network else ()
-    whole = (knob for knob in families("build", "set") if parse_knob(knob).name in chosen)
-    return dataclasses.replace(passes, everywhere=frozenset(whole))
+def rounds_for(sampled: Sequence[Project], training: Sequence[Project]) -> list[Round]:
+    """Two that try all knobs on `sampled`, and two that each sweep half of the small builds.
+
+    Those favour knobs with large effects either way. The last finds, for the commonest firmware,
+    the knobs whose effects are small and steady.
+    """
+    small = [p for p in training if bitcode_bytes(p) <= _MOST_SWEPT and not p.name.endswith("-Os")]
+    halves = ([p for p in small if name_key(p.name) % 2 == half] for half in range(2))
+    sweeps = [Round(half, sweep, 13) for half in halves]
+    firmware = [p for p in small if p.name.endswith("-thumb-full")]
+    sweeps.append(Round(firmware, functools.partial(sweep, greed=0), 32))
+    return [Round(sampled, sample, 16), Round(sampled, sample, 12), *sweeps]
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """The traces of some rounds, read."""
+
+    samples: Samples
+    projects: list[str]  # of each trace
+
+    @staticmethod
+    def of(traces: Sequence[Path]) -> Traced:
+        return Traced(read_samples(traces), [project_of(trace.stem) for trace in traces])
+
+    def fit(self, steps: int, without: Collection[str] = ()) -> Passes:
+        """A network that has learned nothing from the projects in `without`.
+
+        ThinLTO sets no option by function, so a chosen one is also set for whole builds if it can.
+        """
+        from compiler_opt.learn.passes.fit import Fitting, fit_passes  # TensorFlow
+
+        samples = self.samples.only(~np.isin(self.projects, list(without))[self.samples.traces])
+        vocabulary = vocabulary_of(FUNCTION_FEATURES, samples.values)
+        network = fit_passes(samples, self.projects, vocabulary, Fitting(steps=steps))
+        chosen = {parse_knob(knob).name for knob in network.chooses}
+        whole = (knob for knob in families("build", "set") if parse_knob(knob).name in chosen)
+        return Passes(network, everywhere=frozenset(whole))
+
+
+def trace_passes(workspace: Workspace, rounds: Sequence[Round]) -> Traced:
+    """Does the rounds. A trace that the workspace holds is not made again."""
+    traces: list[Path] = []
+    for number, round_ in enumerate(rounds):
+        folder = workspace.folder / "passes" / f"round-{number}"
+        folder.mkdir(parents=True, exist_ok=True)
+        if waiting := [p for p in round_.builds if not _trace_of(p, folder).exists()]:
+            passes = Traced.of(traces).fit(workspace.schedule.pass_steps) if traces else None
+            policy = dataclasses.replace(teacher("extended"), passes=passes)
+            work = functools.partial(_trace, workspace, policy, round_, folder)
+            for_each(waiting, work, f"passes, round {number + 1}")
+        traces += [_trace_of(build, folder) for build in round_.builds]
+    return Traced.of(traces)
+
+
+def _trace_of(build: Project, folder: Path) -> Path:
+    return folder / f"{build.name}.tfrecord"
+
+
+def _trace(
+    workspace: Workspace, policy: Policy, round_: Round, folder: Path, build: Project
+) -> None:
+    with workspace.builder(jobs=1) as builder:
+        survey = builder.build([build], surveyor(builder, policy))
+        seed = name_key(f"{build.name} {folder.name}") % 2**32
+        found = round_.method(builder, policy, survey, round_.trials, seed)
+        write_samples(_trace_of(build, folder), found)

@@ -1,52 +1,80 @@
-"""Chooses, on the held-out projects, the policy to ship."""
+"""Chooses the settings by cross-validation, and fits the policies to ship."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
+import functools
+from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-
-from compiler_opt.learn.pretraining.deferral import deferring
-from compiler_opt.learn.pretraining.refit import refit
+from compiler_opt.learn.pretraining.corpus import project_of
+from compiler_opt.learn.pretraining.passes import Traced
+from compiler_opt.learn.pretraining.refit import Fitting, Refitter
+from compiler_opt.learn.pretraining.teacher import known_to_teacher, teacher
+from compiler_opt.learn.pretraining.validation import Verdict, cross_validate
 from compiler_opt.learn.pretraining.workspace import Workspace
+from compiler_opt.policy.passes import Passes
+from compiler_opt.policy.policy import Policy
 from compiler_opt.policy.storage import save_policy
 from compiler_opt.policy.versions import next_name
 from compiler_opt.rollout.linking import link_cost
-from compiler_opt.rollout.savings import Evaluation
 
-MARGIN = 0.25  # a score nearer to zero than this leaves the call to the heuristic
-_GROWTH_PENALTY = 5  # milder than a run's, since some unseen project always grows a little
+CANDIDATES = {"bold": Fitting(margin=0.3), "cautious": Fitting(margin=0.6)}
+# LLVM's few features leave little to learn by heart, and noise only blurs them.
+_FOR_LLVM = Fitting(teaching=1.0, noise=0.05)
 
 
-def ship(workspace: Workspace, out: Path, kind: str) -> None:
-    """Writes the best fit for the feature set `kind` into `out`, under its shipped name."""
-    schedule, collected = workspace.schedule, workspace.collected(workspace.schedule.rounds)
-    holdout = [p for p in workspace.holdout if kind == "extended" or not link_cost(p)]
-    candidates = []
-    for seed in range(schedule.candidates):
-        policy = deferring(refit(kind, collected, schedule.steps, seed), MARGIN)
-        evaluation = workspace.evaluate(policy, holdout)
-        savings = ", ".join(f"{p.name} {p.linked_percent:.2f}" for p in evaluation.projects)
-        print(f"{kind}, seed {seed}, held out: {savings}", flush=True)
-        candidates.append((holdout_score(evaluation), seed, policy))
-    _, seed, policy = max(candidates, key=lambda candidate: candidate[0])
+class Fits:
+    """Makes whole policies, with both networks, from all that a workspace has measured."""
+
+    def __init__(self, workspace: Workspace, traced: Traced) -> None:
+        self.workspace, self._traced = workspace, traced
+        self.collected = workspace.collected(workspace.schedule.rounds)
+        self._refitter = Refitter("extended", self.collected)
+        self._passes: dict[frozenset[str], Passes] = {}
+
+    def policy(self, fitting: Fitting, without: Collection[str] = ()) -> Policy:
+        """One that has learned nothing from the measurements of the projects in `without`."""
+        schedule, without = self.workspace.schedule, frozenset(without)
+        if without not in self._passes:
+            self._passes[without] = self._traced.fit(schedule.pass_steps, without)
+        policy = self._refitter.fit(fitting, schedule.steps, without)
+        return dataclasses.replace(policy, passes=self._passes[without])
+
+
+def ship(fits: Fits, out: Path) -> None:
+    """Writes the best of `CANDIDATES` into `out`, under the next shipped name."""
+    workspace, verdicts = fits.workspace, {}
+    for name, fitting in CANDIDATES.items():
+        verdicts[name] = cross_validate(workspace, functools.partial(fits.policy, fitting))
+        print(f"{name}, cross-validated: {verdicts[name]}", flush=True)
+    best = max(verdicts, key=lambda name: verdicts[name].score)
+    policy = fits.policy(CANDIDATES[best])
+    print(f"{best}, held out: {Verdict.of([workspace.evaluate(policy, workspace.holdout)])}")
+    _save(policy, "extended", fits, out, settings=best, cross_validated=str(verdicts[best]))
+
+
+def ship_for_llvm(fits: Fits, out: Path) -> None:
+    """Writes a policy for LLVM's own features, if it beats the last on the held-out projects."""
+    workspace = fits.workspace
+    policy = Refitter("llvm", fits.collected).fit(_FOR_LLVM, workspace.schedule.steps)
+    holdout = [project for project in workspace.holdout if not link_cost(project)]
+    new, old = (Verdict.of([workspace.evaluate(p, holdout)]) for p in (policy, teacher("llvm")))
+    print(f"for LLVM's features, held out: {new}\nthe shipped one: {old}")
+    if new.score > old.score:
+        _save(policy, "llvm", fits, out)
+
+
+def _save(policy: Policy, kind: str, fits: Fits, out: Path, **more: str) -> None:
+    workspace = fits.workspace
     provenance = {
         "method": "pretraining",
-        "projects": [project.name for project in workspace.training],
-        "selected_on": [project.name for project in holdout],
+        "projects": sorted({project_of(build.name) for build in workspace.training}),
+        "teacher_learned_on": sorted(known_to_teacher()),
+        "held_out": sorted({project_of(build.name) for build in workspace.holdout}),
         "features": kind,
-        "seed": seed,
-        "compiles": collected.compiles,
+        "compiles": fits.collected.compiles,
         "clang": workspace.llvm.version,
+        **more,
     }
     save_policy(dataclasses.replace(policy, provenance=provenance), out / next_name(kind))
-
-
-def holdout_score(evaluation: Evaluation) -> float:
-    """Like `selection_score`, but in percent, so that small and large projects count alike."""
-    if evaluation.link_errors:
-        return -math.inf
-    percents = np.array([project.linked_percent for project in evaluation.projects])
-    return float(np.where(percents < 0, _GROWTH_PENALTY * percents, percents).mean())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +19,20 @@ class Weighting:
     opening: float = 0.5  # share of a vanishing callee's weight that its first calls bear
     margin: float = 0.5  # bytes for each call by which a decision must beat the heuristic's
     evenness: float = 0.85  # 1 counts each callee once, however much of it was measured
-    most_bytes: float = 10_000.0  # cap on one callee's weight
+    # Caps on one callee's weight, as shares of its build. A windfall says little about other
+    # programs, and a network must not bet on one: a loss of that size is what makes an image grow.
+    most_gain: float = 0.003  # where the heuristic was wrong
+    most_loss: float = 0.02  # where it was right
     # Of a gain before a ThinLTO link, the share that is lost by leaving the call to the link. That
     # knows for sure when a single module defines the callee.
     haste: float = 0.3
 
 
-def weights(rows: Rows, weighting: Weighting) -> NDArray[np.float64]:
-    """For each row, the bytes that its project would save by inlining such calls."""
+def weights(rows: Rows, sizes: NDArray[Any], weighting: Weighting) -> NDArray[np.float64]:
+    """For each row, the bytes that its build would save by inlining such calls.
+
+    `sizes` has the bytes of each build.
+    """
     facts = rows.facts
     fresh = weighting.decay ** (facts["round"].max() - facts["round"].astype(np.float64))
     _, callee = np.unique(facts["callee"] + facts["project"], return_inverse=True)
@@ -37,5 +44,7 @@ def weights(rows: Rows, weighting: Weighting) -> NDArray[np.float64]:
     # A few calls stand for all of a popular callee's, and a doubtful one is measured many times.
     covered = np.bincount(callee, facts["coverage"] * fresh)
     saved /= np.maximum(covered[callee], _LEAST_COVERAGE) ** weighting.evenness
-    total = np.bincount(callee, np.abs(saved))
-    return saved / np.maximum(total[callee] / weighting.most_bytes, 1)
+    was_right = (saved > 0) == facts["heuristic"]
+    cap = sizes[facts["project"]] * np.where(was_right, weighting.most_loss, weighting.most_gain)
+    side = 2 * callee + was_right
+    return saved / np.maximum(np.bincount(side, np.abs(saved))[side] / cap, 1)

@@ -1,0 +1,73 @@
+"""Cross-validation over whole projects, by real builds."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from compiler_opt.corpus.format import Project
+from compiler_opt.learn.pretraining.corpus import project_of
+from compiler_opt.learn.pretraining.teacher import known_to_teacher
+from compiler_opt.learn.pretraining.workspace import Workspace, is_large
+from compiler_opt.policy.policy import Policy
+from compiler_opt.rollout.savings import Evaluation, Saving, mean_saving
+
+_WORST_SHARE = 0.25  # of the worst project's growth, which is taken off the mean
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How some builds fare under policies that never saw their projects."""
+
+    builds: Sequence[Saving]
+    is_broken: bool = False  # whether one of them no longer links
+
+    @staticmethod
+    def of(evaluations: Sequence[Evaluation]) -> Verdict:
+        builds = [saving for evaluation in evaluations for saving in evaluation.projects]
+        return Verdict(builds, any(evaluation.link_errors for evaluation in evaluations))
+
+    def means(self, group: Callable[[str], str] = project_of) -> dict[str, float]:
+        """The geometric mean of each group of builds, in percent. `group` takes a build's name."""
+        groups = collections.defaultdict(list)
+        for build in self.builds:
+            groups[group(build.name)].append(build.linked_percent)
+        return {name: mean_saving(percents) for name, percents in groups.items()}
+
+    @property
+    def mean(self) -> float:
+        """Over projects, so that one with many builds counts no more."""
+        return mean_saving(self.means().values())
+
+    @property
+    def score(self) -> float:
+        growth = min(0, *self.means().values())
+        return -math.inf if self.is_broken else self.mean + _WORST_SHARE * growth
+
+    def __str__(self) -> str:
+        worst, percent = min(self.means().items(), key=lambda pair: pair[1])
+        grown = sum(build.saved < 0 for build in self.builds)
+        return (
+            f"mean {self.mean:.2f}% of {len(self.means())} projects, worst {worst} {percent:.2f}%; "
+            f"{grown} of {len(self.builds)} builds grow"
+        )
+
+
+def folds_of(workspace: Workspace) -> list[set[str]]:
+    """The projects that the teacher never saw, dealt out in turn."""
+    names = sorted({project_of(build.name) for build in workspace.training} - known_to_teacher())
+    count = workspace.schedule.folds
+    return [set(names[fold::count]) for fold in range(min(count, len(names)))]
+
+
+def builds_in(workspace: Workspace, fold: Collection[str]) -> list[Project]:
+    """Those that are quick to judge."""
+    return [b for b in workspace.training if project_of(b.name) in fold and not is_large(b)]
+
+
+def cross_validate(workspace: Workspace, fit: Callable[[frozenset[str]], Policy]) -> Verdict:
+    """`fit` makes a policy without the projects that it is given."""
+    folds = map(frozenset, folds_of(workspace))
+    return Verdict.of([workspace.evaluate(fit(fold), builds_in(workspace, fold)) for fold in folds])
