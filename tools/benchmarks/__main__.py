@@ -6,7 +6,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-from benchmarks import fast_builds, second_day, shipped
+from benchmarks import breadth, fast_builds, second_day, shipped
 from benchmarks.bench import Bench
 
 PARTS = {
@@ -24,7 +24,9 @@ PARTS = {
     "pretrained": "the shipped policies on the test split",
     "kinds": "`pretrained` at -Os, in shared libraries, in firmware and in Wasm",
     "passes": "the search for passes, by the network and in a fixed order; writes passes.svg",
-    "tuning": "`run` with 5,000 compiles, and what survives a later release",
+    "tuning": "`run` with 5,000 compiles",
+    "lasting": "how much of a `run`'s saving is left in a release of about a year later",
+    "breadth": "savings on unseen projects against the number of training projects; breadth.svg",
 }
 
 
@@ -41,7 +43,7 @@ def main() -> None:
         default=Path("out/benchmark"),
         help="holds corpora and runs, which are resumed; delete it to measure anew",
     )
-    for module in (shipped, second_day, fast_builds):
+    for module in (shipped, second_day, fast_builds, breadth):
         module.add_arguments(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():

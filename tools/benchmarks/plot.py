@@ -1,4 +1,4 @@
-"""A step chart as SVG."""
+"""A line chart as SVG."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _LABEL_HEIGHT = 14
 @dataclass(frozen=True)
 class Series:
     name: str
-    points: Sequence[tuple[float, float]]  # each value holds until the next
+    points: Sequence[tuple[float, float]]
     dashed: bool = False
 
 
-def plot(series: Sequence[Series], x_label: str, title: str) -> str:
-    """The values are in percent."""
+def plot(series: Sequence[Series], x_label: str, title: str, steps: bool = True) -> str:
+    """The values are in percent. With `steps`, each holds until the next."""
     x_end = max(x for line in series for x, _ in line.points)
     y_end = math.floor(max(y for line in series for _, y in line.points)) + 1
 
@@ -37,7 +37,8 @@ def plot(series: Sequence[Series], x_label: str, title: str) -> str:
     for line, colour in by_height:
         first, *rest = (at(x, y) for x, y in line.points)
         label_y = max(rest[-1][1], label_y + _LABEL_HEIGHT)
-        path = f"M{first[0]} {first[1]}" + "".join(f"H{x}V{y}" for x, y in rest)
+        moves = (f"H{x}V{y}" if steps else f"L{x} {y}" for x, y in rest)
+        path = f"M{first[0]} {first[1]}" + "".join(moves)
         lines.append({"series": line, "colour": colour, "path": path, "label_y": label_y})
     template = jinja2.Template(
         Path(__file__).with_name("plot.svg.jinja").read_text(), autoescape=True

@@ -5,13 +5,14 @@ from __future__ import annotations
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from benchmarks import valgrind
 from compiler_opt.corpus.catalogue import public_projects
+from compiler_opt.corpus.download import Archive
 from compiler_opt.toolchain.llvm import find_llvm
 from compiler_opt.toolchain.workers import Workers
 
@@ -37,7 +38,7 @@ class Row:
     compile_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
     command: tuple[str, ...] = ("{}",)  # {} is the program
-    stdin: str = "PKG-INFO"  # a file of the project
+    stdin: str = "PKG-INFO"  # a file of the project, unless the path is absolute
     library: bool = False  # the project is a shared library, and only that is measured
 
     @property
@@ -73,6 +74,10 @@ ROWS = {
         ("node", "--no-warnings", f"{_PROGRAMS}/wasi.js", "{}"),
     ),
     "sbml": Row("libsbml", ("sbml.cpp",)),
+    "astyle": Row("astyle", command=("{}", "--style=gnu"), stdin="astyle/src/ASEnhancer.cpp"),
+    "patchelf": Row("patchelf", command=("{}", "--print-needed", "--print-interpreter", "/bin/sh")),
+    "quickjs": Row("quickjs", ("quickjs.c",), link_flags=("-lm",)),
+    "primer3": Row("primer3", link_flags=("-lm",), stdin=f"{_PROGRAMS}/primers.txt"),
 }
 
 
@@ -86,14 +91,23 @@ class Built:
 
 class Program:
     """A row in one LTO mode. `root` holds a copy of the project's sources, if they are edited.
+    `release` is an archive to build in place of the pinned one.
 
     programs/ is copied into `out`, the benchmark's folder, so that any checkout can use its builds.
     """
 
-    def __init__(self, out: Path, name: str, lto: str, root: Path | None = None) -> None:
+    def __init__(
+        self,
+        out: Path,
+        name: str,
+        lto: str,
+        root: Path | None = None,
+        release: Archive | None = None,
+    ) -> None:
         self.name, self.lto, self.row = name, lto, ROWS[name]
         self._own = shutil.copytree(_PROGRAMS, out / "programs", dirs_exist_ok=True)
-        (self.project,) = public_projects([self.row.project])
+        (project,) = public_projects([self.row.project])
+        self.project = replace(project, archive=release or project.archive)
         self.root = root or self.project.folder
         self.artefact = f"lib{name}.so" if self.row.library else name
 

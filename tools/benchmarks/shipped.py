@@ -11,11 +11,13 @@ from typing import Any
 
 from benchmarks.bench import Bench, Watched, file_name, table
 from benchmarks.rows import LTO, ROWS, Built, Program
+from compiler_opt.rollout.savings import mean_saving
 
 _POLICIES = ("pretrained", "pretrained-llvm")
 _WAYS = (*_POLICIES, "adapt", "run")
 _LARGE = ("sbml",)  # measured only on request, and shown against time
-_APART = ("library", "firmware", "wasm", *_LARGE)  # from the sum over programs
+_UNSEEN = ("astyle", "patchelf", "quickjs", "primer3")  # only on request, of final weights
+_APART = ("library", "firmware", "wasm", *_LARGE)  # from the mean over programs
 _GAINS = ("link_round", "start", "training", "tuning", "passes")
 _TIME_STEPS = 12
 
@@ -52,8 +54,8 @@ class Measured:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("shipped").add_argument
-    usual = [name for name in ROWS if name not in _LARGE]
-    add("--rows", nargs="+", choices=ROWS, default=usual, help=f"default: all but {_LARGE[0]}")
+    usual = [name for name in ROWS if name not in (*_LARGE, *_UNSEEN)]
+    add("--rows", nargs="+", choices=ROWS, default=usual, help=f"default: {' '.join(usual)}")
     add("--lto", nargs="+", choices=LTO, default=list(LTO), help="default: all")
     add("--ways", nargs="+", choices=_WAYS, default=["run"], help="default: run")
     add(
@@ -139,24 +141,23 @@ def _apply(bench: Bench, way: str, corpus: str, out: Path, flags: Sequence[objec
 
 
 def _sizes(found: Sequence[Measured]) -> str:
-    def line(label: list[str], group: Sequence[Measured]) -> list[object]:
-        heuristic, policy = sum(m.heuristic for m in group), sum(m.policy for m in group)
-        seconds = sum(m.watched.seconds for m in group)
-        return [
-            *label,
-            sum(m.modules for m in group),
-            sum(m.training.get("compiles", 0) for m in group),
-            f"{seconds:.0f}" + " (resumed)" * any(m.resumed for m in group),
-            f"{heuristic:,}",
-            f"{policy:,}",
-            f"{saved(heuristic, policy):.2f}%",
+    lines = [
+        [
+            *m.label,
+            m.modules,
+            m.training.get("compiles", 0),
+            f"{m.watched.seconds:.0f}" + " (resumed)" * m.resumed,
+            f"{m.heuristic:,}",
+            f"{m.policy:,}",
+            f"{saved(m.heuristic, m.policy):.2f}%",
         ]
-
-    lines = [line(m.label, [m]) for m in found]
+        for m in found
+    ]
     for lto, way in dict.fromkeys((m.lto, m.way) for m in found):
         programs = [m for m in found if (m.lto, m.way) == (lto, way) and m.row not in _APART]
         if len(programs) > 1:
-            lines.append(line(["all programs", lto, way], programs))
+            mean = mean_saving(saved(m.heuristic, m.policy) for m in programs)
+            lines.append(["geometric mean", lto, way, *[""] * 5, f"{mean:.2f}%"])
     headings = ["row", "LTO", "way", "modules", "compiles", "seconds", "-Oz", "policy", "saved"]
     return table(headings, lines)
 
