@@ -169,11 +169,13 @@ def test_it_learns_in_both_phases_of_thin_lto_and_from_a_census(collected, fitte
 
 
 @pytest.mark.parametrize("margin", [0.25, 2.0])
-def test_a_score_within_the_margin_leaves_the_call_to_the_heuristic(collected, fitted, margin):
+def test_a_score_within_the_margin_leaves_a_call_to_c_to_the_heuristic(collected, fitted, margin):
     values = collected.measured.columns(fitted.used)
     own, heuristic = fitted.scores(values), collected.measured.column(HEURISTIC.name) > 0
     assert (heuristic != (own > 0))[np.abs(own) < 2].any()
-    expected = own + np.where(heuristic, margin, -margin)
+    in_c = collected.measured.column("callee_is_cxx") == 0
+    expected = own + in_c * np.where(heuristic, margin, -margin)
+    assert in_c.any() and not in_c.all()
     np.testing.assert_allclose(deferring(fitted, margin).scores(values), expected, atol=1e-4)
 
 
@@ -254,7 +256,7 @@ def test_each_kind_of_link_keeps_what_is_reached(llvm, name, tmp_path):
 def test_a_gain_is_capped_below_a_loss_and_a_tie_goes_to_the_heuristic():
     random = np.random.default_rng(0)
     rows = Rows(*(np.zeros((500, *part.shape[1:]), part.dtype) for part in vars(NO_ROWS).values()))
-    facts, weighting = rows.facts, Weighting(most_gain=0.01, most_loss=0.04)
+    facts, weighting = rows.facts, Weighting(most_gain=0.01, most=0.04)
     facts["callee"], facts["round"] = random.integers(0, 20, 500), random.integers(0, 3, 500)
     facts["calls"], facts["coverage"] = 1, random.uniform(0, 0.1, 500)
     facts["heuristic"] = random.random(500) < 0.5

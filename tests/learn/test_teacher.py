@@ -13,8 +13,8 @@ NAMES = [feature.name for feature in LOGGED]
     ("features", "tuned", "target", "weight"),
     [
         (["callee_is_cxx"], 0, 0.95, 1),
-        ([], 0, 0.5, 0.3),
-        (["callee_is_cxx", "target_is_arm"], 0, 0.5, 0.3),
+        ([], 0, 0.5, 0.02),
+        (["callee_is_cxx", "target_is_arm"], 0, 0.5, 0.02),
         (["callee_is_cxx"], -1, 0.02, 2),
         ([], 1, 0.98, 2),
     ],

@@ -15,6 +15,7 @@ RELEASED = {
     "pretrained-1": ("6b33e6544a6156cd", "55019ec7d73e77c1"),
     "pretrained-2": ("25ffb7e848f6ddae", "4eebee88d562c833"),
     "pretrained-3": ("02cb0e3e0115fc73", "1be0747615ff09d5"),
+    "pretrained-4": ("e1c0a4df4fb4e72c", "9db79b7ee50200b7"),
     "pretrained-llvm-1": ("f16dc7d10b9f2e92", "8eecfd351ba82f04"),
     "pretrained-llvm-2": ("27f5cbc3e3819626", "a579bd44b8c9987e"),
 }

@@ -89,7 +89,7 @@ def _proven(
 
     A trace in which the knob had an effect is one witness, as its functions resemble each other.
     A loss counts twice, since no image should grow. A knob that is twice as sure on all targets
-    together need only do no harm on one.
+    together is barred only where it clearly does harm.
     """
     names = [feature.name for feature in FUNCTION_FEATURES]
     targets = samples.values[:, list(map(names.index, _TARGETS))].argmax(axis=1)
@@ -109,8 +109,10 @@ def _proven(
         is_general = is_sure(witnesses(rows := samples.knobs == knob), 2 * evidence)
         for index, target in enumerate(_TARGETS):
             own, key = witnesses(rows & (targets == index)), (target, parse_knob(knob).topic)
-            if is_sure(own, evidence) or (is_general and np.minimum(own, 2 * own).sum() >= 0):
-                best[key] = max(best.get(key, (0, "")), (own.sum() / max(len(own), 1), knob))
+            if is_sure(own, evidence) or (
+                is_general and own.sum() >= -evidence * np.linalg.norm(own)
+            ):
+                best[key] = max(best.get(key, (-np.inf, "")), (own.sum() / max(len(own), 1), knob))
     return {t: [knob for (own, _), (_, knob) in best.items() if own == t] for t in _TARGETS}
 
 

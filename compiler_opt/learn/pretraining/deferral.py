@@ -10,26 +10,30 @@ from compiler_opt.features.spec import HEURISTIC
 from compiler_opt.policy.dense import Layer
 from compiler_opt.policy.policy import Policy
 
+_IS_CXX = "callee_is_cxx"
+
 
 def deferring(policy: Policy, margin: float) -> Policy:
-    """`policy`, deciding as the heuristic does wherever its score is within `margin` of zero.
+    """`policy`, deciding as the heuristic does on a call to C whose score is within `margin` of 0.
 
-    Each hidden layer gains a unit that carries the heuristic's decision, as 0 or 1, to the score:
+    A C program has few calls that matter, so one wrong guess can make it grow. In C++ they even
+    out, and the smaller margin that the teacher has built in is enough.
 
-        score + margin * (2 * decision - 1)
+    Each hidden layer gains two units, which are 1 for a call to C that the heuristic inlines, and
+    for one that it keeps. The first adds `margin` to the score, and the second takes it off.
     """
     if HEURISTIC not in policy.used:
         return policy
-    before = policy.used[: policy.used.index(HEURISTIC)]
-    no, yes = policy.scalings[HEURISTIC.name].log(np.array([0, 1], np.float32))
     first, *middle, last = policy.layers
-
-    kernel = np.pad(first.kernel, ((0, 0), (0, 1)))
-    kernel[2 * sum(feature.width for feature in before) + 1, -1] = 1 / (yes - no)
-    layers = [Layer(kernel, np.append(first.bias, -no / (yes - no)))]
+    kernel, bias = np.pad(first.kernel, ((0, 0), (0, 2))), np.append(first.bias, np.float32([0, 1]))
+    for name, signs in ((HEURISTIC.name, (1, -1)), (_IS_CXX, (-1, -1))):
+        before = policy.used[: policy.used_names.index(name)]
+        no, yes = policy.scalings[name].log(np.array([0, 1], np.float32))
+        kernel[2 * sum(feature.width for feature in before) + 1, -2:] = np.divide(signs, yes - no)
+        bias[-2:] -= np.multiply(signs, no / (yes - no))
+    layers = [Layer(kernel, bias)]
     for layer in middle:
-        layers.append(Layer(np.pad(layer.kernel, (0, 1)), np.pad(layer.bias, (0, 1))))
-        layers[-1].kernel[-1, -1] = 1
-    kernel = np.pad(last.kernel, ((0, 1), (0, 0)), constant_values=2 * margin)
-    layers.append(Layer(kernel, last.bias - np.float32(margin)))
+        layers.append(Layer(np.pad(layer.kernel, (0, 2)), np.pad(layer.bias, (0, 2))))
+        layers[-1].kernel[-2:, -2:] = np.eye(2)
+    layers.append(Layer(np.vstack([last.kernel, np.float32([[margin], [-margin]])]), last.bias))
     return dataclasses.replace(policy, layers=tuple(layers))

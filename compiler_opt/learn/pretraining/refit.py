@@ -28,22 +28,22 @@ FEATURES = {"extended": LOGGED, "llvm": LLVM_FEATURES}
 _OF_THE_MODULE = ("node_count", "edge_count")
 _LEAST_SIZE = 8000  # bytes; a percent of a smaller build is mostly noise
 _BATCH = 128  # measured decisions in a step; each brings a partner
-_ANCHOR_BATCH = 64
+_ANCHOR_BATCH = 128
 
 
 @dataclass(frozen=True)
 class Fitting:
     weighting: Weighting = dataclasses.field(default_factory=Weighting)
     census_share: float = 0.35  # of the decisions, which are seen with the census
-    teaching: float = 0.3  # weight of the teacher's lessons, against the measurements'
-    tuned: float = 2.0  # weight of a decision that the search confirmed, against such a lesson
+    teaching: float = 3.0  # weight of the teacher's lessons, against the measurements'
+    tuned: float = 0.2  # weight of a decision that the search confirmed, against such a lesson
     coherence: float = 2.5  # weight of deciding alike about all calls to a callee that could vanish
-    noise: float = 0.25  # on each input
-    learning_rate: float = 1.5e-3
+    noise: float = 0.2  # on each input of a measurement; the teacher has been smoothed by its own
+    learning_rate: float = 1e-3
     weight_decay: float = 0.3
     fresh: bool = False  # whether to start from random weights, and not from the teacher's
     without: tuple[str, ...] = ()  # features
-    margin: float = 0.6  # a score nearer to zero than this leaves the call to the heuristic
+    margin: float = 0.6  # a score nearer to zero than this leaves a call to C to the heuristic
 
 
 class Refitter:
@@ -140,7 +140,12 @@ def _fit(policy: Policy, data: tf.data.Dataset, seed: int, fitting: Fitting) -> 
 
     keras.utils.set_random_seed(seed)
     stack = network.dense_stack(policy)
-    model = keras.Sequential([keras.layers.GaussianNoise(fitting.noise, seed=seed), stack])
+    spread = np.where(np.arange(2 * _BATCH + _ANCHOR_BATCH) < 2 * _BATCH, fitting.noise, 0)
+
+    def blurred(inputs: tf.Tensor) -> tf.Tensor:
+        return inputs + tf.random.normal(tf.shape(inputs), seed=seed) * spread[:, None]
+
+    model = keras.Sequential([keras.layers.Lambda(blurred), stack])
     rate = keras.optimizers.schedules.PolynomialDecay(fitting.learning_rate, len(data), 0)
     optimiser = keras.optimizers.AdamW(rate, weight_decay=fitting.weight_decay, beta_2=0.99)
     optimiser.exclude_from_weight_decay(var_names=["bias"])

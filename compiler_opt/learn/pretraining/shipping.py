@@ -19,9 +19,9 @@ from compiler_opt.policy.storage import save_policy
 from compiler_opt.policy.versions import next_name
 from compiler_opt.rollout.linking import link_cost
 
-CANDIDATES = {"bold": Fitting(margin=0.3), "cautious": Fitting(margin=0.6)}
+CANDIDATES = {"bold": Fitting(margin=0.3), "cautious": Fitting(margin=0.7)}
 # LLVM's few features leave little to learn by heart, and noise only blurs them.
-_FOR_LLVM = Fitting(teaching=1.0, noise=0.05)
+_FOR_LLVM = Fitting(noise=0.05)
 
 
 class Fits:

@@ -12,7 +12,7 @@ from compiler_opt.policy.scaling import Floats
 from compiler_opt.policy.storage import load_policy
 from compiler_opt.policy.versions import FAMILIES
 
-_UNFAMILIAR_WEIGHT = 0.3
+_UNFAMILIAR_WEIGHT = 0.02
 
 
 def teacher(kind: str) -> Policy:
@@ -33,7 +33,7 @@ def teacher_scores(kind: str, rows: Rows, census: bool) -> Floats:
 def lessons(anchors: Rows, scores: Floats, tuned_weight: float) -> tuple[Floats, Floats]:
     """For each row, from the teacher's score: the probability of inlining to ask for, and a weight.
 
-    What the search has confirmed overrules the teacher. That counts less in C and on Arm and
+    What the search has confirmed overrules the teacher. That counts far less in C and on Arm and
     RISC-V, and where it contradicts the heuristic there it only asks for doubt.
     """
     tuned = anchors.facts["tuned"] * bool(tuned_weight)

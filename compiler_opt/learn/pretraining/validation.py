@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from compiler_opt.corpus.format import Project
 from compiler_opt.learn.pretraining.corpus import project_of
 from compiler_opt.learn.pretraining.teacher import known_to_teacher
-from compiler_opt.learn.pretraining.workspace import Workspace, is_large
+from compiler_opt.learn.pretraining.workspace import Workspace, bitcode_bytes
 from compiler_opt.policy.policy import Policy
 from compiler_opt.rollout.savings import Evaluation, Saving, mean_saving
 
+_MOST_JUDGED = 450_000  # bytes of bitcode
 _WORST_SHARE = 0.25  # of the worst project's growth, which is taken off the mean
 
 
@@ -63,8 +64,9 @@ def folds_of(workspace: Workspace) -> list[set[str]]:
 
 
 def builds_in(workspace: Workspace, fold: Collection[str]) -> list[Project]:
-    """Those that are quick to judge."""
-    return [b for b in workspace.training if project_of(b.name) in fold and not is_large(b)]
+    """Those that are quick to judge. The `holdout` split stands for large programs."""
+    own = (build for build in workspace.training if project_of(build.name) in fold)
+    return [build for build in own if bitcode_bytes(build) <= _MOST_JUDGED]
 
 
 def cross_validate(workspace: Workspace, fit: Callable[[frozenset[str]], Policy]) -> Verdict:

@@ -19,10 +19,10 @@ class Weighting:
     opening: float = 0.5  # share of a vanishing callee's weight that its first calls bear
     margin: float = 0.5  # bytes for each call by which a decision must beat the heuristic's
     evenness: float = 0.85  # 1 counts each callee once, however much of it was measured
-    # Caps on one callee's weight, as shares of its build. A windfall says little about other
+    most: float = 0.02  # cap on one callee's weight, as a share of its build
+    # The same for a gain over the heuristic in C. A windfall there says little about other
     # programs, and a network must not bet on one: a loss of that size is what makes an image grow.
-    most_gain: float = 0.003  # where the heuristic was wrong
-    most_loss: float = 0.02  # where it was right
+    most_gain: float = 0.003
     # Of a gain before a ThinLTO link, the share that is lost by leaving the call to the link. That
     # knows for sure when a single module defines the callee.
     haste: float = 0.3
@@ -45,6 +45,7 @@ def weights(rows: Rows, sizes: NDArray[Any], weighting: Weighting) -> NDArray[np
     covered = np.bincount(callee, facts["coverage"] * fresh)
     saved /= np.maximum(covered[callee], _LEAST_COVERAGE) ** weighting.evenness
     was_right = (saved > 0) == facts["heuristic"]
-    cap = sizes[facts["project"]] * np.where(was_right, weighting.most_loss, weighting.most_gain)
+    is_windfall = ~was_right & (rows.column("callee_is_cxx") == 0)
+    cap = sizes[facts["project"]] * np.where(is_windfall, weighting.most_gain, weighting.most)
     side = 2 * callee + was_right
     return saved / np.maximum(np.bincount(side, np.abs(saved))[side] / cap, 1)
