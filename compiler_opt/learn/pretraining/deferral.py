@@ -25,7 +25,8 @@ def deferring(policy: Policy, margin: float) -> Policy:
     if HEURISTIC not in policy.used:
         return policy
     first, *middle, last = policy.layers
-    kernel, bias = np.pad(first.kernel, ((0, 0), (0, 2))), np.append(first.bias, np.float32([0, 1]))
+    kernel, bias = np.pad(first.kernel, ((0, 0), (0, 2))), np.pad(first.bias, (0, 2))
+    bias[-1] = 1
     for name, signs in ((HEURISTIC.name, (1, -1)), (_IS_CXX, (-1, -1))):
         before = policy.used[: policy.used_names.index(name)]
         no, yes = policy.scalings[name].log(np.array([0, 1], np.float32))
@@ -35,5 +36,6 @@ def deferring(policy: Policy, margin: float) -> Policy:
     for layer in middle:
         layers.append(Layer(np.pad(layer.kernel, (0, 2)), np.pad(layer.bias, (0, 2))))
         layers[-1].kernel[-2:, -2:] = np.eye(2)
-    layers.append(Layer(np.vstack([last.kernel, np.float32([[margin], [-margin]])]), last.bias))
+    layers.append(Layer(np.pad(last.kernel, ((0, 2), (0, 0))), last.bias))
+    layers[-1].kernel[-2:, 0] = margin, -margin
     return dataclasses.replace(policy, layers=tuple(layers))
