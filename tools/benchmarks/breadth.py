@@ -55,7 +55,8 @@ def curve(fits: Fits, out: Path) -> str:
         Series("calls", [(n, saved(_UNTAUGHT, n)) for n in counts]),
         Series("calls, fewer features", [(n, saved(_FEWER_FEATURES, n)) for n in counts], True),
     ]
-    title = f"bytes saved of {len(unseen)} unseen projects, in {len(builds)} builds"
+    judged = {project_of(build.name) for build in builds}
+    title = f"bytes saved of {len(judged)} unseen projects, in {len(builds)} builds"
     (out / "breadth.svg").write_text(plot(series, "projects learned from", title, steps=False))
     rows = [[line.name, *(f"{y:.2f}%" for _, y in line.points)] for line in series]
     return table(["projects", *map(str, counts)], rows)
