@@ -123,11 +123,10 @@ class Build:
     def users(self, names: Collection[bytes]) -> Mapping[bytes, set[int]]:
         """For each of these symbols: the ids of the shipped functions that refer to it."""
         found: dict[bytes, set[int]] = collections.defaultdict(set)
-        for link in (link for link in self.linked if link.shipped and names):
-            for given in self.machine_code(link):
-                ids = function_ids(given.function_sizes, given.module).tolist()
-                for name, indexes in given.code.users(names).items():
-                    found[name] |= {ids[i] for i in indexes if ids[i] in self.sizes.costs}
+        for given in self.shipped_code() if names else ():
+            ids = function_ids(given.function_sizes, given.module).tolist()
+            for name, indexes in given.code.users(names).items():
+                found[name] |= {ids[i] for i in indexes if ids[i] in self.sizes.costs}
         return found
 
     def binaries(self) -> Iterator[tuple[Link, Sizes]]:

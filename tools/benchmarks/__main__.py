@@ -6,7 +6,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-from benchmarks import breadth, fast_builds, second_day, shipped
+from benchmarks import fast_builds, second_day, shipped
 from benchmarks.bench import Bench
 
 PARTS = {
@@ -43,7 +43,13 @@ def main() -> None:
         default=Path("out/benchmark"),
         help="holds corpora and runs, which are resumed; delete it to measure anew",
     )
-    for module in (shipped, second_day, fast_builds, breadth):
+    parser.add_argument(
+        "--pretrained-in",
+        type=Path,
+        default=Path("out/pretrain"),
+        help="for breadth: the folder of tools/pretrain",
+    )
+    for module in (shipped, second_day, fast_builds):
         module.add_arguments(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():

@@ -6,7 +6,6 @@ network for calls starts from random weights and has no teacher, so it knows tho
 
 from __future__ import annotations
 
-import argparse
 import dataclasses
 import random
 from pathlib import Path
@@ -24,11 +23,6 @@ COUNTS = (6, 12, 24, 48)
 _KINDS = ("program", "thumb", "thumb-full")
 _UNTAUGHT = Fitting(fresh=True, teaching=0)
 _FEWER_FEATURES = dataclasses.replace(_UNTAUGHT, without=tuple(f.name for f in MACHINE_FEATURES))
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("breadth").add_argument
-    add("--pretrained-in", type=Path, default=Path("out/pretrain"), help="as for tools/pretrain")
 
 
 def measure(bench: Bench) -> str:

@@ -36,7 +36,7 @@ def lessons(anchors: Rows, scores: Floats, tuned_weight: float) -> tuple[Floats,
     What the search has confirmed overrules the teacher. That counts far less in C and on Arm and
     RISC-V, and where it contradicts the heuristic there it only asks for doubt.
     """
-    tuned = anchors.facts["tuned"] * bool(tuned_weight)
+    tuned = anchors.facts["tuned"]
     is_small = anchors.column("target_is_arm") + anchors.column("target_is_riscv") > 0
     familiar = (anchors.column("callee_is_cxx") > 0) & ~is_small
     trusted = familiar | ((scores > 0) == anchors.facts["heuristic"])

@@ -30,12 +30,12 @@ class Verdict:
         builds = [saving for evaluation in evaluations for saving in evaluation.projects]
         return Verdict(builds, any(evaluation.link_errors for evaluation in evaluations))
 
-    def means(self, group: Callable[[str], str] = project_of) -> dict[str, float]:
-        """The geometric mean of each group of builds, in percent. `group` takes a build's name."""
-        groups = collections.defaultdict(list)
+    def means(self) -> dict[str, float]:
+        """The geometric mean of each project's builds, in percent."""
+        projects = collections.defaultdict(list)
         for build in self.builds:
-            groups[group(build.name)].append(build.linked_percent)
-        return {name: mean_saving(percents) for name, percents in groups.items()}
+            projects[project_of(build.name)].append(build.linked_percent)
+        return {name: mean_saving(percents) for name, percents in projects.items()}
 
     @property
     def mean(self) -> float:

@@ -69,9 +69,8 @@ private:
   }
 
   void branch(Instruction &I, ArrayRef<Value *> Operands) {
-    const auto *Known = I.getNumSuccessors() > 1 && !isa<CallBase>(I)
-                            ? dyn_cast<ConstantInt>(Operands[0])
-                            : nullptr;
+    const auto *Known =
+        isBranch(I) ? dyn_cast<ConstantInt>(Operands[0]) : nullptr;
     if (!Known) {
       Reached.insert(succ_begin(&I), succ_end(&I));
       if (I.getNumSuccessors() != 1)
